@@ -1,0 +1,1 @@
+//! Scheduling, KV pages and sampling.

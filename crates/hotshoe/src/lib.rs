@@ -1,0 +1,1 @@
+//! An inference runtime for the model files you already have.

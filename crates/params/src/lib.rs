@@ -1,0 +1,1 @@
+//! Weight files behind one parameter index.

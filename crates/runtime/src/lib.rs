@@ -1,0 +1,1 @@
+//! The back-end interface, settings and memory planning.

@@ -1,0 +1,5 @@
+//! Element types, block formats, tensors and their storage.
+
+mod error;
+
+pub use error::{Error, ErrorKind, Result};
