@@ -1,0 +1,94 @@
+//! Rounding `f32` to narrower floats and to blocks.
+
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+
+use super::{BlockParts, fit, join::join};
+use crate::{DType, Error, Result, dtype::names_of, ensure, error};
+
+/// Whether [`encode`] takes this type.
+pub fn can_encode(dtype: DType) -> bool {
+    use DType::*;
+    matches!(dtype, F32 | F16 | BF16 | Q8_0 | Q6K | Q5K | Q5_0 | Q4K | Q4_0)
+}
+
+/// Encodes weights into `out`, which need not be aligned and must be exactly their encoded size.
+///
+/// Fails on a weight that is not finite or that `dtype` cannot reach.
+pub fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
+    ensure!(
+        can_encode(dtype),
+        Unsupported,
+        "cannot encode {dtype}; the types that encode are {}",
+        names_of(can_encode)
+    );
+    dtype.check_byte_len(&[values.len()], out.len())?;
+    let largest = largest_magnitude(values)?;
+    match dtype {
+        DType::F32 => out.copy_from_slice(bytemuck::cast_slice(values)),
+        DType::F16 if f16::from_f32(largest).is_finite() => narrow::<f16>(values, out),
+        DType::BF16 if bf16::from_f32(largest).is_finite() => narrow::<bf16>(values, out),
+        DType::F16 | DType::BF16 => return Err(too_large(dtype, largest)),
+        DType::Q8_0 => quantize(dtype, values, out, fit::q8_0)?,
+        DType::Q5_0 => quantize(dtype, values, out, fit::symmetric_block::<16>)?,
+        DType::Q4_0 => quantize(dtype, values, out, fit::symmetric_block::<8>)?,
+        DType::Q6K => quantize(dtype, values, out, fit::q6_k)?,
+        DType::Q5K => quantize(dtype, values, out, fit::affine_block::<31>)?,
+        DType::Q4K => quantize(dtype, values, out, fit::affine_block::<15>)?,
+        _ => unreachable!("can_encode refuses {dtype}"),
+    }
+    Ok(())
+}
+
+/// Encodes one matrix row as Q8_0 blocks that all have the same scale: int8 weights with a scale per row.
+pub fn encode_int8_row(values: &[f32], out: &mut [u8]) -> Result<()> {
+    DType::Q8_0.check_byte_len(&[values.len()], out.len())?;
+    let largest = largest_magnitude(values)?;
+    quantize(DType::Q8_0, values, out, |block, parts| fit::int8(block, largest, parts))
+}
+
+/// Fails unless every value is finite.
+fn largest_magnitude(values: &[f32]) -> Result<f32> {
+    let largest = fit::largest_magnitude(values);
+    ensure!(
+        largest.is_finite(),
+        InvalidArgument,
+        "a weight is {largest} in magnitude; only finite weights can be encoded"
+    );
+    Ok(largest)
+}
+
+/// `half` uses the processor's conversion instructions, but needs aligned output.
+fn narrow<T: bytemuck::Pod>(values: &[f32], out: &mut [u8])
+where
+    [T]: HalfFloatSliceExt,
+{
+    const CHUNK: usize = 256;
+    let mut aligned = [T::zeroed(); CHUNK];
+    for (values, out) in values.chunks(CHUNK).zip(out.chunks_mut(CHUNK * size_of::<T>())) {
+        let aligned = &mut aligned[..values.len()];
+        aligned.convert_from_f32_slice(values);
+        out.copy_from_slice(bytemuck::cast_slice(aligned));
+    }
+}
+
+#[inline(always)]
+fn quantize<const N: usize>(
+    dtype: DType,
+    values: &[f32],
+    out: &mut [u8],
+    fit_block: impl Fn(&[f32; N], &mut BlockParts),
+) -> Result<()> {
+    let mut parts = BlockParts::default();
+    for (block, out) in values.as_chunks().0.iter().zip(out.chunks_exact_mut(dtype.block_bytes())) {
+        fit_block(block, &mut parts);
+        if !(f16::from_bits(parts.scale).is_finite() && f16::from_bits(parts.min).is_finite()) {
+            return Err(too_large(dtype, fit::largest_magnitude(values)));
+        }
+        join(dtype, &parts, out);
+    }
+    Ok(())
+}
+
+fn too_large(dtype: DType, magnitude: f32) -> Error {
+    error!(InvalidArgument, "a weight of magnitude {magnitude:e} is too large for {dtype}; keep the weights as float32")
+}

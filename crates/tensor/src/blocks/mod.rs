@@ -1,0 +1,15 @@
+//! Conversion between `f32` and the floating-point and block types that weights are stored in.
+//!
+//! A block type stores small integer codes with scales that a block of 32 or 256 weights shares. [`split`] knows where
+//! each field lies; [`decode`] and the kernels' packers are built on it.
+
+mod decode;
+mod encode;
+mod fit;
+mod join;
+mod split;
+
+pub(crate) use decode::check_decodable;
+pub use decode::{IQ4_VALUES, MXFP4_VALUES, can_decode, decode, mxfp4_scale};
+pub use encode::{can_encode, encode, encode_int8_row};
+pub use split::{BlockParts, split};
