@@ -1,0 +1,35 @@
+"""Fixtures that every test file can use."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of HuggingFaceTB/SmolLM2-135M-Instruct, downloaded once into the hub's cache."""
+    files = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*.json"]
+    return Path(huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def hotshoe_command():
+    """The path of the `hotshoe` command that the package installs."""
+    return shutil.which("hotshoe", path=sysconfig.get_path("scripts"))
+
+
+@pytest.fixture(scope="session")
+def require_program():
+    """`require_program(name, package)` gives a program's path. Without one the test skips, or fails if CI=true."""
+
+    def require(name, package):
+        if path := shutil.which(name):
+            return path
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"needs {name} (apt-get install {package})")
+
+    return require
