@@ -53,6 +53,11 @@ impl Tensor {
         &self.strides
     }
 
+    /// The size of the elements in bytes.
+    pub fn byte_len(&self) -> usize {
+        self.storage.len()
+    }
+
     /// The elements in row-major order. The bytes of a tensor from a file may be unaligned.
     pub fn bytes(&self) -> Result<&[u8]> {
         Ok(self.storage.bytes())
