@@ -1,0 +1,89 @@
+//! Conversations to prompts, through a model's Jinja chat template, byte for byte as in `transformers`.
+
+mod forms;
+mod jinja;
+mod message;
+mod python;
+mod rewrite;
+mod templates;
+
+use hotshoe_tensor::{Result, bail, ensure, error};
+use serde_json::{Map, Value};
+
+pub use self::message::Message;
+pub(crate) use self::templates::Templates;
+
+type Object = Map<String, Value>;
+
+/// What a chat template is given besides the messages.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ChatOptions {
+    add_generation_prompt: bool,
+    chat_template: Option<String>,
+    tools: Option<Vec<Value>>,
+    template_args: Object,
+}
+
+impl Default for ChatOptions {
+    fn default() -> Self {
+        Self { add_generation_prompt: true, chat_template: None, tools: None, template_args: Object::new() }
+    }
+}
+
+impl ChatOptions {
+    /// Whether the prompt ends by opening the assistant's turn. On by default.
+    #[must_use]
+    pub fn add_generation_prompt(self, add_generation_prompt: bool) -> Self {
+        Self { add_generation_prompt, ..self }
+    }
+
+    /// The Jinja source to use in place of the model's, or the name of one of the model's templates.
+    #[must_use]
+    pub fn chat_template(self, chat_template: impl Into<String>) -> Self {
+        Self { chat_template: Some(chat_template.into()), ..self }
+    }
+
+    /// The tools that the model may call: a JSON list of objects, such as OpenAI's function definitions.
+    pub fn tools_json(self, json: &str) -> Result<Self> {
+        let tools = match parse_json("tools", json)? {
+            Value::Null => None,
+            Value::Array(tools) => Some(tools),
+            other => bail!(InvalidArgument, "tools is {}; it must be a list of objects", describe(&other)),
+        };
+        for (index, tool) in tools.iter().flatten().enumerate() {
+            ensure!(tool.is_object(), InvalidArgument, "tools[{index}] is {}; it must be an object", describe(tool));
+        }
+        Ok(Self { tools, ..self })
+    }
+
+    /// More variables for the template, as a JSON object: `{"enable_thinking": false}`.
+    pub fn template_args_json(self, json: &str) -> Result<Self> {
+        let template_args = match parse_json("template_args", json)? {
+            Value::Null => Object::new(),
+            Value::Object(arguments) => arguments,
+            other => bail!(InvalidArgument, "template_args is {}; it must be an object", describe(&other)),
+        };
+        for name in ["messages", "tools", "add_generation_prompt"] {
+            let is_free = !template_args.contains_key(name);
+            ensure!(is_free, InvalidArgument, "template_args cannot set {name:?}; it has an argument of its own");
+        }
+        Ok(Self { template_args, ..self })
+    }
+}
+
+fn parse_json(argument: &str, json: &str) -> Result<Value> {
+    serde_json::from_str(json).map_err(|why| error!(InvalidArgument, "{argument} is not valid JSON: {why}"))
+}
+
+/// Names the type of a value for an error message, which must not quote a user's text.
+fn describe(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "an object",
+    }
+}

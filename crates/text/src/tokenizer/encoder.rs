@@ -1,0 +1,118 @@
+//! The way from text to ids: cut out added tokens, normalize, split into words, merge each word into tokens.
+
+use std::collections::HashMap;
+
+use tokenizers::{
+    AddedToken, AddedVocabulary, Model, ModelWrapper, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizer,
+    PreTokenizerWrapper, Result,
+    models::bpe::{BpeBuilder, Merges, Vocab},
+};
+
+use super::{EncodeOptions, sentencepiece::SentencePiece};
+
+/// The stages of a `tokenizers` pipeline. They are held apart, and not in a `tokenizers::Tokenizer`, so that
+/// `parse_special` can differ between calls on one shared vocabulary. None of them starts a thread.
+pub(super) struct Encoder {
+    pub normalizer: Option<NormalizerWrapper>,
+    pub pre_tokenizer: Option<PreTokenizerWrapper>,
+    pub model: ModelWrapper,
+    /// When set, it merges the words, and `model` only holds the vocabulary.
+    pub sentencepiece: Option<SentencePiece>,
+    /// The ids that `add_special_tokens` puts before the text.
+    pub before: Vec<u32>,
+    /// The ids that `add_special_tokens` puts after the text.
+    pub after: Vec<u32>,
+    added: AddedVocabulary,
+    /// The same tokens, set to leave the special ones in the text.
+    added_without_special: AddedVocabulary,
+}
+
+impl Encoder {
+    pub fn new(model: ModelWrapper) -> Self {
+        Self {
+            normalizer: None,
+            pre_tokenizer: None,
+            model,
+            sentencepiece: None,
+            before: Vec::new(),
+            after: Vec::new(),
+            added: AddedVocabulary::new(),
+            added_without_special: AddedVocabulary::new(),
+        }
+    }
+
+    /// Adds tokens that are matched whole. Those that the model lacks get the next free ids, and a token that is
+    /// added again takes the later flags. Set the normalizer first.
+    pub fn add_tokens(&mut self, tokens: Vec<AddedToken>) -> Result<()> {
+        self.added.add_tokens(tokens, &self.model, self.normalizer.as_ref())?;
+        self.added_without_special = self.added.clone();
+        self.added_without_special.set_encode_special_tokens(true);
+        Ok(())
+    }
+
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        let added = if options.parse_special { &self.added } else { &self.added_without_special };
+        let mut words = added.extract_and_normalize(self.normalizer.as_ref(), text);
+        if let Some(pre_tokenizer) = &self.pre_tokenizer {
+            pre_tokenizer.pre_tokenize(&mut words)?;
+        }
+
+        let mut ids = if options.add_special_tokens { self.before.clone() } else { Vec::new() };
+        // Text repeats its words. The model's own cache is off, as it is per thread and outlives the model.
+        let mut merged = HashMap::new();
+        for (word, _, added_tokens) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+            let start = ids.len();
+            if let Some(tokens) = added_tokens {
+                ids.extend(tokens.iter().map(|token| token.id));
+            } else if let Some(earlier) = merged.get(word).cloned() {
+                ids.extend_from_within::<std::ops::Range<usize>>(earlier);
+            } else {
+                match &self.sentencepiece {
+                    Some(sentencepiece) => sentencepiece.encode(word, &self.model, &mut ids)?,
+                    None => ids.extend(self.model.tokenize(word)?.iter().map(|token| token.id)),
+                }
+                merged.insert(word, start..ids.len());
+            }
+        }
+        if options.add_special_tokens {
+            ids.extend(&self.after);
+        }
+        Ok(ids)
+    }
+
+    pub fn id(&self, token: &str) -> Option<u32> {
+        self.added.token_to_id(token, &self.model)
+    }
+
+    /// The token as the vocabulary spells it.
+    pub fn token(&self, id: u32) -> Option<String> {
+        self.added.simple_id_to_token(id).or_else(|| self.model.id_to_token(id))
+    }
+
+    pub fn added_token(&self, id: u32) -> Option<&AddedToken> {
+        self.added.get_added_tokens_decoder().get(&id)
+    }
+
+    pub fn token_count(&self) -> usize {
+        let outside_model = self.added.get_vocab().keys().filter(|token| self.model.token_to_id(token).is_none());
+        self.model.get_vocab_size() + outside_model.count()
+    }
+}
+
+/// Starts a byte-pair model.
+pub(super) fn byte_pair_model(vocabulary: Vocab, merges: Merges) -> Result<BpeBuilder> {
+    // The builder reports other unknown merges itself, but panics on one that is longer than every token.
+    let longest = vocabulary.keys().map(String::len).max().unwrap_or(0);
+    if let Some((left, right)) = merges.iter().find(|(left, right)| left.len() + right.len() > longest) {
+        return Err(format!("the merge of {left:?} and {right:?} is not in the vocabulary").into());
+    }
+    Ok(BpeBuilder::new().vocab_and_merges(vocabulary, merges).cache_capacity(0))
+}
+
+/// Reads a merge written as `left right`.
+pub(super) fn parse_merge(merge: &str) -> Result<(String, String)> {
+    // The left token may itself begin with a space.
+    let (space, _) = (merge.char_indices().skip(1).find(|&(_, character)| character == ' '))
+        .ok_or_else(|| format!("the merge {merge:?} is not two tokens with a space between them"))?;
+    Ok((merge[..space].to_owned(), merge[space + 1..].to_owned()))
+}

@@ -1,0 +1,209 @@
+//! Rebuilds a tokenizer from the `tokenizer.ggml.*` keys of a GGUF file.
+
+use std::collections::HashSet;
+
+use hotshoe_params::Metadata;
+use hotshoe_tensor::{Error, Result, bail, ensure, error};
+use tokenizers::{
+    AddedToken, NormalizerWrapper,
+    models::bpe::{Merges, Vocab},
+    normalizers::{self, NFC, Prepend, Replace},
+    pre_tokenizers::byte_level::ByteLevel,
+};
+
+use super::{
+    Parts,
+    decoder::Spelling,
+    encoder::{Encoder, byte_pair_model, parse_merge},
+    sentencepiece::{SPACE, SentencePiece},
+    split_rules::SplitRule,
+};
+use crate::chat::Templates;
+
+/// The values of `tokenizer.ggml.token_type` that need care. Normal and byte tokens do not.
+mod token_type {
+    pub const NORMAL: i64 = 1;
+    pub const UNKNOWN: i64 = 2;
+    /// Matched whole when special tokens are parsed, and hidden from a reply.
+    pub const CONTROL: i64 = 3;
+    /// Always matched whole, and shown.
+    pub const USER_DEFINED: i64 = 4;
+    pub const UNUSED: i64 = 5;
+}
+
+/// Tokens that end a turn. A file names one end token at most for each role, and often not the one that chats use.
+const TURN_ENDS: &[&str] = &[
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|end|>",
+    "<|return|>",
+    "<|call|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<turn|>",
+    "<｜end▁of▁sentence｜>",
+];
+
+/// These end a turn too, but only as control tokens: some vocabularies learnt them as ordinary text.
+const TURN_ENDS_IF_CONTROL: &[&str] = &["</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"];
+
+/// What a kind of vocabulary makes of the file.
+struct Family {
+    encoder: Encoder,
+    spelling: Spelling,
+    /// The default of `add_bos_token`.
+    adds_bos: bool,
+}
+
+pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
+    let model = metadata.string("tokenizer.ggml.model")?.filter(|&model| model != "none" && model != "no_vocab");
+    let (Some(model), Some(tokens)) = (model, metadata.strings("tokenizer.ggml.tokens")?) else {
+        bail!(NotFound, "the file has no vocabulary (tokenizer.ggml.model and tokenizer.ggml.tokens)");
+    };
+    let tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
+    let types = metadata.integers("tokenizer.ggml.token_type")?;
+    let mut types = one_per_token("token_type", types, token_type::NORMAL, &tokens)?;
+
+    // SentencePiece's first three ids are fixed by convention.
+    let convention = |id| (model == "llama" && tokens.len() > 2).then_some(id);
+    let named = |name| named_token(metadata, name, &tokens);
+    let unknown = named("unknown")?.or(convention(0));
+    let bos = named("bos")?.or(convention(1));
+    let eos = named("eos")?.or(convention(2));
+    let end_tokens = end_tokens([eos, named("eot")?, named("eom")?], &tokens, &mut types);
+
+    let Family { mut encoder, mut spelling, adds_bos } = match model {
+        "gpt2" => byte_level(metadata, &tokens)?,
+        "llama" => sentencepiece(metadata, &tokens, unknown)?,
+        _ => bail!(Unsupported, "tokenizer.ggml.model is {model:?}; the supported ones are \"gpt2\" and \"llama\""),
+    };
+    encoder.add_tokens(whole_tokens(metadata, &tokens, &types)?).map_err(malformed)?;
+    encoder.before = added_to_text(metadata, "bos", bos, adds_bos)?;
+    encoder.after = added_to_text(metadata, "eos", eos, false)?;
+    spelling.unused = (0..).zip(&types).filter(|&(_, &kind)| kind == token_type::UNUSED).map(|(id, _)| id).collect();
+
+    // The format itself misspells "separator".
+    let variables = [
+        ("bos_token", bos),
+        ("eos_token", eos),
+        ("unk_token", unknown),
+        ("sep_token", named("seperator")?),
+        ("pad_token", named("padding")?),
+        ("mask_token", named("mask")?),
+    ];
+    let variables = variables.iter().filter_map(|&(name, id)| Some((name.to_owned(), tokens[id? as usize].to_owned())));
+    let templates = Templates::from_gguf(metadata, variables.collect());
+    Ok(Parts { encoder, spelling, vocabulary_size: tokens.len(), bos_token: bos, end_tokens, templates })
+}
+
+fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<Family> {
+    let Some(name) = metadata.string("tokenizer.ggml.pre")? else {
+        bail!(Unsupported, "tokenizer.ggml.pre is missing, so how to split text is unknown; convert the model again");
+    };
+    let rule = SplitRule::named(name)?;
+    let Some(merges) = metadata.strings("tokenizer.ggml.merges")? else {
+        bail!(Malformed, "tokenizer.ggml.merges is missing; a \"gpt2\" vocabulary needs it");
+    };
+    let merges: tokenizers::Result<Merges> = merges.iter().map(|merge| parse_merge(merge)).collect();
+    let model = byte_pair_model(vocabulary(tokens)?, merges.map_err(malformed)?)
+        .and_then(|model| model.ignore_merges(rule.whole_words_first).build());
+
+    let mut encoder = Encoder::new(model.map_err(malformed)?.into());
+    encoder.normalizer = (metadata.boolean("tokenizer.ggml.normalizer.nfc")? == Some(true)).then(|| NFC.into());
+    encoder.pre_tokenizer = Some(rule.pre_tokenizer().map_err(malformed)?);
+    Ok(Family { encoder, spelling: Spelling::new(Some(ByteLevel::default().into())), adds_bos: rule.adds_bos })
+}
+
+fn sentencepiece(metadata: &Metadata, tokens: &[&str], unknown: Option<u32>) -> Result<Family> {
+    let scores = metadata.floats("tokenizer.ggml.scores")?;
+    let scores = one_per_token("scores", scores, 0.0, tokens)?;
+    let space_prefix = metadata.boolean("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+
+    let model = byte_pair_model(vocabulary(tokens)?, Merges::new()).and_then(|model| model.build());
+    let mut encoder = Encoder::new(model.map_err(malformed)?.into());
+    // A normalizer sees each stretch between added tokens on its own, so each one gets the prefix.
+    let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(" ", SPACE).map_err(malformed)?.into()];
+    steps.extend(space_prefix.then(|| Prepend::new(SPACE.to_owned()).into()));
+    encoder.normalizer = Some(normalizers::Sequence::new(steps).into());
+    encoder.sentencepiece = Some(SentencePiece { scores, unknown });
+    Ok(Family { encoder, spelling: Spelling::sentencepiece(space_prefix).map_err(malformed)?, adds_bos: true })
+}
+
+fn vocabulary(tokens: &[&str]) -> Result<Vocab> {
+    let mut vocabulary = Vocab::with_capacity(tokens.len());
+    for (id, &token) in (0..).zip(tokens).filter(|(_, token)| !token.is_empty()) {
+        if let Some(earlier) = vocabulary.insert(token.to_owned(), id) {
+            bail!(Malformed, "tokenizer.ggml.tokens has {token:?} twice, as {earlier} and {id}");
+        }
+    }
+    Ok(vocabulary)
+}
+
+/// The tokens that are cut out of a text before it is split and merged.
+fn whole_tokens(metadata: &Metadata, tokens: &[&str], types: &[i64]) -> Result<Vec<AddedToken>> {
+    // Phi-3's markers swallow the white space after them. GGUF has no key for that, so the model's name must tell.
+    let name = metadata.string("general.name")?.unwrap_or_default().to_lowercase();
+    let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+    let swallows_space = |token| is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&token);
+
+    let whole = tokens.iter().zip(types).filter_map(|(&token, &kind)| {
+        let special = matches!(kind, token_type::CONTROL | token_type::UNKNOWN);
+        (special || kind == token_type::USER_DEFINED)
+            .then(|| AddedToken::from(token, special).normalized(false).rstrip(swallows_space(token)))
+    });
+    Ok(whole.collect())
+}
+
+/// The `named` end tokens, then the well-known ones, which become control tokens if the converter missed that.
+fn end_tokens(named: [Option<u32>; 3], tokens: &[&str], types: &mut [i64]) -> Vec<u32> {
+    // Where `<|return|>` ends the turn, `<|end|>` only ends one message within it.
+    let has_return = tokens.contains(&"<|return|>");
+    let mut ends: Vec<u32> = named.into_iter().flatten().collect();
+    for ((id, token), kind) in (0..).zip(tokens).zip(types) {
+        let is_end =
+            TURN_ENDS.contains(token) || (*kind == token_type::CONTROL && TURN_ENDS_IF_CONTROL.contains(token));
+        if is_end && !(has_return && *token == "<|end|>") {
+            *kind = token_type::CONTROL;
+            ends.push(id);
+        }
+    }
+    let mut seen = HashSet::new();
+    ends.retain(|&id| seen.insert(id));
+    ends
+}
+
+fn named_token(metadata: &Metadata, name: &str, tokens: &[&str]) -> Result<Option<u32>> {
+    let key = format!("tokenizer.ggml.{name}_token_id");
+    // Some converters write -1, signed or not, for a token that the model lacks.
+    let Some(id) = metadata.integer::<i64>(&key)?.filter(|&id| id != -1 && id != i64::from(u32::MAX)) else {
+        return Ok(None);
+    };
+    match u32::try_from(id) {
+        Ok(id) if (id as usize) < tokens.len() => Ok(Some(id)),
+        _ => bail!(Malformed, "{key} is {id}, but the vocabulary has {} tokens", tokens.len()),
+    }
+}
+
+/// The start or end token, if the file has it added to every text.
+fn added_to_text(metadata: &Metadata, name: &str, id: Option<u32>, default: bool) -> Result<Vec<u32>> {
+    let key = format!("tokenizer.ggml.add_{name}_token");
+    let wanted = metadata.boolean(&key)?;
+    ensure!(id.is_some() || wanted != Some(true), Malformed, "{key} is set, but there is no {name}_token_id");
+    Ok(id.filter(|_| wanted.unwrap_or(default)).into_iter().collect())
+}
+
+fn one_per_token<T: Clone>(name: &str, values: Option<Vec<T>>, default: T, tokens: &[&str]) -> Result<Vec<T>> {
+    let mut values = values.unwrap_or_else(|| vec![default; tokens.len()]);
+    let (found, wanted) = (values.len(), tokens.len());
+    ensure!(found >= wanted, Malformed, "tokenizer.ggml.{name} has {found} entries for {wanted} tokens");
+    values.truncate(wanted);
+    Ok(values)
+}
+
+fn malformed(why: tokenizers::Error) -> Error {
+    error!(Malformed, "the vocabulary is inconsistent: {why}")
+}

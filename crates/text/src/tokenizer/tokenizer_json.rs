@@ -1,0 +1,92 @@
+//! Reads `tokenizer.json` into the stages of an encoder.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokenizers::{
+    AddedToken, DecoderWrapper, Encoding, ModelWrapper, NormalizerWrapper, PostProcessor, PostProcessorWrapper,
+    PreTokenizerWrapper, Result, Token, models::bpe::Vocab,
+};
+
+use super::encoder::{Encoder, byte_pair_model, parse_merge};
+
+/// The file's contents, with its added tokens not yet given to the encoder.
+pub(super) struct TokenizerJson {
+    pub encoder: Encoder,
+    pub decoder: Option<DecoderWrapper>,
+    pub added_tokens: Vec<AddedToken>,
+}
+
+/// `padding` and `truncation` are left out: they are whatever the last user set before saving.
+#[derive(Deserialize)]
+struct File<'a> {
+    added_tokens: Option<Vec<AddedToken>>,
+    normalizer: Option<NormalizerWrapper>,
+    pre_tokenizer: Option<PreTokenizerWrapper>,
+    #[serde(borrow)]
+    model: &'a RawValue,
+    post_processor: Option<PostProcessorWrapper>,
+    decoder: Option<DecoderWrapper>,
+}
+
+/// The `model` object. `dropout`, which is for training, is left out.
+#[derive(Deserialize)]
+struct Model<'a> {
+    #[serde(borrow)]
+    vocab: &'a RawValue,
+    /// Only a byte-pair model has them.
+    #[serde(borrow)]
+    merges: Option<Vec<&'a RawValue>>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
+}
+
+pub(super) fn parse(json: &str) -> Result<TokenizerJson> {
+    let file: File = serde_json::from_str(json)?;
+    let mut encoder = Encoder::new(parse_model(file.model.get()).map_err(|why| format!("model: {why}"))?);
+    encoder.normalizer = file.normalizer;
+    encoder.pre_tokenizer = file.pre_tokenizer;
+    if let Some(post_processor) = file.post_processor {
+        (encoder.before, encoder.after) = ids_around_text(&post_processor)?;
+    }
+    Ok(TokenizerJson { encoder, decoder: file.decoder, added_tokens: file.added_tokens.unwrap_or_default() })
+}
+
+/// Byte-pair models, which are the large ones, are built directly: `ModelWrapper` parses through several copies.
+fn parse_model(json: &str) -> Result<ModelWrapper> {
+    let model: Model = serde_json::from_str(json)?;
+    let Some(merges) = model.merges.filter(|_| model.continuing_subword_prefix.as_deref().is_none_or(str::is_empty))
+    else {
+        return Ok(serde_json::from_str(json)?);
+    };
+    let merges = merges.iter().map(|merge| match merge.get() {
+        pair if pair.starts_with('[') => Ok(serde_json::from_str(pair)?),
+        text => parse_merge(&serde_json::from_str::<String>(text)?),
+    });
+    let vocabulary: Vocab = serde_json::from_str(model.vocab.get())?;
+    let mut builder = byte_pair_model(vocabulary, merges.collect::<Result<_>>()?)?
+        .fuse_unk(model.fuse_unk.unwrap_or(false))
+        .byte_fallback(model.byte_fallback.unwrap_or(false))
+        .ignore_merges(model.ignore_merges.unwrap_or(false));
+    if let Some(token) = model.unk_token {
+        builder = builder.unk_token(token);
+    }
+    if let Some(suffix) = model.end_of_word_suffix.filter(|suffix| !suffix.is_empty()) {
+        builder = builder.end_of_word_suffix(suffix);
+    }
+    Ok(builder.build()?.into())
+}
+
+/// The ids that a post-processor puts before and after a text, found by giving it a text of one token.
+fn ids_around_text(post_processor: &PostProcessorWrapper) -> Result<(Vec<u32>, Vec<u32>)> {
+    const TEXT: u32 = u32::MAX;
+    let text = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+    let framed = post_processor.process(text, None, true)?;
+    match framed.get_ids().split(|&id| id == TEXT).collect::<Vec<_>>()[..] {
+        [before, after] => Ok((before.to_vec(), after.to_vec())),
+        _ => Err("post_processor: its template must hold the text exactly once".into()),
+    }
+}
