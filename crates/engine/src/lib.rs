@@ -1,1 +1,20 @@
 //! Scheduling, KV pages and sampling.
+//!
+//! A [`Stream`] is one request. For each token it waits for its turn at the [`Engine`], which runs the positions that
+//! the KV cache lacks; then it samples from the logits and turns the token into text. All of this happens on the
+//! thread that asks for the token.
+
+#![forbid(unsafe_code)]
+
+mod completion;
+mod engine;
+mod options;
+mod pages;
+mod sampler;
+mod stream;
+mod turns;
+
+pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
+pub use engine::{Engine, Limits};
+pub use options::GenerateOptions;
+pub use stream::{Interrupt, Request, Stream};

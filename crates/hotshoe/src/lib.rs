@@ -1,1 +1,39 @@
 //! An inference runtime for the model files you already have.
+//!
+//! A [`Generator`] opens a language model from a hub id, a Hugging Face folder or a GGUF file, with no conversion step.
+//!
+//! ```no_run
+//! use hotshoe::{GenerateOptions, Generator, Message, Settings, Weights};
+//!
+//! let generator = Generator::load("HuggingFaceTB/SmolLM2-135M-Instruct", &Settings::default().weights(Weights::Q8_0))?;
+//! let options = GenerateOptions::default().max_tokens(64);
+//!
+//! let reply = generator.chat(&[Message::user("What is the capital of France?")], &options)?;
+//! println!("{}", reply.text);
+//!
+//! for chunk in generator.stream("Once upon a time", &options)? {
+//!     print!("{}", chunk?.text);
+//! }
+//! # Ok::<(), hotshoe::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod generator;
+#[cfg(feature = "hub")]
+mod hub;
+mod load;
+mod model;
+mod progress;
+mod prompt;
+mod tokenizer;
+
+pub use generator::{Generator, Info};
+pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
+pub use hotshoe_runtime::{BackendKind as Backend, KvCacheType, Settings, WeightType as Weights};
+pub use hotshoe_tensor::{DType, Error, ErrorKind, Result, Tensor};
+pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
+pub use model::Model;
+pub use progress::{Progress, Stage};
+pub use prompt::Prompt;
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,81 @@
+//! What a request gives back.
+
+use std::fmt;
+
+/// A finished reply.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The reply, without the end token or stop string that ended it. Empty if the model has no tokenizer.
+    pub text: String,
+    /// Every generated token, including the one that ended the reply.
+    pub token_ids: Vec<u32>,
+    /// Why the reply ended.
+    pub finish_reason: FinishReason,
+    /// An entry for each of `token_ids`, if the `logprobs` option was given.
+    pub logprobs: Option<Vec<TokenLogprobs>>,
+    /// The tokens read and written.
+    pub usage: Usage,
+}
+
+/// What one token adds to a streamed reply.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// The new text. It is empty while a character is incomplete or a stop string may be starting.
+    pub text: String,
+    /// The new tokens.
+    pub token_ids: Vec<u32>,
+    /// The whole reply, on the last chunk.
+    pub completion: Option<Completion>,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model wrote an end token or a stop string.
+    Stop,
+    /// The reply reached `max_tokens` or the end of the context.
+    Length,
+}
+
+impl FinishReason {
+    /// The lower-case name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+        }
+    }
+}
+
+impl fmt::Display for FinishReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Natural-log probabilities at one position, from the model's logits before any penalty, temperature or filter.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TokenLogprobs {
+    /// The token that was generated.
+    pub token_id: u32,
+    /// Its log-probability.
+    pub logprob: f32,
+    /// The likeliest token ids with their log-probabilities, likeliest first.
+    pub top: Vec<(u32, f32)>,
+}
+
+/// The token counts of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The tokens of the prompt, after any truncation.
+    pub prompt_tokens: usize,
+    /// The tokens generated.
+    pub completion_tokens: usize,
+    /// The prompt tokens whose keys and values came from the previous request.
+    pub cached_tokens: usize,
+}

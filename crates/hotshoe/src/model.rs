@@ -1,0 +1,152 @@
+//! Naming a model, and finding its files.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use hotshoe_params::{LoadOptions, ParameterIndex};
+use hotshoe_tensor::{Error, Result, ensure, error};
+
+#[cfg(feature = "hub")]
+use crate::hub;
+use crate::progress::Report;
+
+/// What to open: a hub id, a Hugging Face folder, a GGUF file (any shard), or an open GGUF file.
+///
+/// A hub id is `owner/name`, or `owner/name:Q4_K_M` to pick one of a repository's GGUF files. A path that exists wins
+/// over a hub id of the same spelling.
+#[derive(Clone, Debug)]
+pub struct Model {
+    name: Name,
+    revision: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+enum Name {
+    PathOrId(PathBuf),
+    Open(Arc<File>),
+}
+
+/// A model's files on this machine.
+pub(crate) enum Files {
+    Folder(PathBuf),
+    Gguf(PathBuf),
+    OpenGguf(Arc<File>),
+}
+
+/// The files that must be fetched from the hub.
+#[derive(Clone, Copy)]
+pub(crate) enum Needs {
+    Tokenizer,
+    Weights,
+}
+
+impl Model {
+    /// The branch, tag or commit of a hub id. Opening a local model that has one fails.
+    #[must_use]
+    pub fn revision(mut self, revision: impl Into<String>) -> Self {
+        self.revision = Some(revision.into());
+        self
+    }
+
+    /// Finds the files, downloading them if need be.
+    pub(crate) fn locate(&self, needs: Needs, report: Report) -> Result<Files> {
+        let files = match &self.name {
+            Name::Open(file) => Files::OpenGguf(file.clone()),
+            Name::PathOrId(path) => match fs::metadata(path) {
+                Ok(_) => Files::at(path.clone()),
+                Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                    return fetch(path, self.revision.as_deref(), needs, report).map(Files::at);
+                }
+                Err(error) => return Err(Error::io(path, error)),
+            },
+        };
+        match &self.revision {
+            Some(revision) => {
+                Err(error!(InvalidArgument, "revision is {revision:?}, but {self} is local, not a hub id"))
+            }
+            None => Ok(files),
+        }
+    }
+}
+
+#[cfg(feature = "hub")]
+fn fetch(name: &Path, revision: Option<&str>, needs: Needs, report: Report) -> Result<PathBuf> {
+    let Some(id) = name.to_str().filter(|name| hub::is_id(name)) else {
+        return Err(error!(NotFound, "model {name:?} is no file or folder, nor a hub id of the form owner/name"));
+    };
+    let needs = match needs {
+        Needs::Tokenizer => hub::Needs::Tokenizer,
+        Needs::Weights => hub::Needs::Weights,
+    };
+    hub::fetch(id, revision, needs, report)
+}
+
+#[cfg(not(feature = "hub"))]
+fn fetch(name: &Path, _revision: Option<&str>, _needs: Needs, _report: Report) -> Result<PathBuf> {
+    Err(error!(NotFound, "model {name:?} is no file or folder; hub ids need the `hub` feature"))
+}
+
+impl Files {
+    fn at(path: PathBuf) -> Self {
+        if path.is_dir() { Self::Folder(path) } else { Self::Gguf(path) }
+    }
+
+    /// Reads the headers of the weight files.
+    pub(crate) fn index(&self, mmap: bool) -> Result<ParameterIndex> {
+        let (mut index, options) = (ParameterIndex::new(), LoadOptions { mmap });
+        match self {
+            Self::Folder(folder) => index.load(folder, &options)?,
+            Self::OpenGguf(file) => index.load_file(file, &options)?,
+            Self::Gguf(path) => {
+                ensure!(
+                    !path.extension().is_some_and(|extension| extension == "safetensors" || extension == "json"),
+                    InvalidArgument,
+                    "{}: this is only part of a model; give the folder that holds it and config.json",
+                    path.display()
+                );
+                index.load(path, &options)?;
+            }
+        }
+        Ok(index)
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Name::PathOrId(path) => path.display().fmt(f),
+            Name::Open(_) => f.write_str("the open model file"),
+        }
+    }
+}
+
+impl From<File> for Model {
+    fn from(file: File) -> Self {
+        Self { name: Name::Open(Arc::new(file)), revision: None }
+    }
+}
+
+impl From<&Model> for Model {
+    fn from(model: &Model) -> Self {
+        model.clone()
+    }
+}
+
+macro_rules! from_names {
+    ($($name:ty),+) => {
+        $(
+            impl From<$name> for Model {
+                fn from(name: $name) -> Self {
+                    Self { name: Name::PathOrId(name.into()), revision: None }
+                }
+            }
+        )+
+    };
+}
+
+from_names!(&str, String, &String, &Path, PathBuf, &PathBuf);

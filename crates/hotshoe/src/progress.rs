@@ -1,0 +1,30 @@
+//! Reports from a model that is being opened.
+
+use hotshoe_tensor::Result;
+
+/// Told of progress on the calling thread. An error ends the work with that error.
+pub(crate) type Report<'a> = &'a dyn Fn(Progress) -> Result<()>;
+
+/// How far one part of opening a model has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The kind of work.
+    pub stage: Stage,
+    /// The file being downloaded, or the model being loaded.
+    pub name: &'a str,
+    /// The bytes done so far.
+    pub done: u64,
+    /// The bytes in all.
+    pub total: u64,
+}
+
+/// A part of opening a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Fetching from the hub.
+    Download,
+    /// Converting and packing the weights.
+    Load,
+}
