@@ -1,1 +1,21 @@
 //! The graph IR and its reference evaluator.
+//!
+//! A [`Graph`] is a list of [`Op`]s in execution order over typed values. It names its weights without holding them
+//! and declares the state that its caller owns. [`reference`] defines what each op computes.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod graph;
+mod op;
+mod print;
+pub mod reference;
+mod step;
+mod types;
+mod verify;
+
+pub use builder::Builder;
+pub use graph::{Graph, KvLayer, Node, Source, StateId, Value, ValueId, WeightName};
+pub use op::{Activation, Op, PAGE_TOKENS, PagedAttention, Projection, RopePairing};
+pub use step::{Step, StepValues};
+pub use types::{Bindings, Dim, Symbol, ValueType};

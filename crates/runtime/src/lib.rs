@@ -1,1 +1,18 @@
 //! The back-end interface, settings and memory planning.
+//!
+//! A [`Backend`] compiles a graph and its [`Weights`] into a [`Program`], once. A program lays its intermediate values
+//! out with a [`Plan`] for each shape that it meets.
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod plan;
+mod reference;
+mod settings;
+mod weights;
+
+pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
+pub use plan::{Plan, PlanCache};
+pub use reference::ReferenceBackend;
+pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType};
+pub use weights::{Encoding, Weight, Weights};

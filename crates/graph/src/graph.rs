@@ -1,0 +1,164 @@
+//! A finished graph.
+
+use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut, ensure};
+
+use crate::{Bindings, Dim, Op, ValueType};
+
+/// Names a value of one graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(pub(crate) usize);
+
+impl ValueId {
+    /// Counts from 0 in the order of [`Graph::values`], for tables with a slot per value.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// Names one layer of a graph's KV cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StateId(pub(crate) usize);
+
+impl StateId {
+    /// The place in [`Graph::kv_layers`].
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// What one attention layer keeps for each position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KvLayer {
+    /// The number of key and value heads.
+    pub kv_heads: usize,
+    /// The width of a head.
+    pub head_dim: usize,
+}
+
+/// Where a weight's bytes are to be found.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WeightName {
+    /// The set of parameters that holds it.
+    pub scope: String,
+    /// Its key there.
+    pub key: String,
+}
+
+/// Where a value comes from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// An argument of the call.
+    Input {
+        /// Its name in signatures and errors.
+        name: String,
+        /// Its place among the arguments.
+        ordinal: usize,
+    },
+    /// A parameter, supplied when the graph is compiled.
+    Weight(WeightName),
+    /// Data that the graph holds itself.
+    Constant(Tensor),
+    /// The result of a node.
+    Computed,
+}
+
+/// A tensor that flows through the graph.
+#[derive(Clone, Debug)]
+pub struct Value {
+    /// Its element type and shape.
+    pub ty: ValueType,
+    /// Where it comes from.
+    pub source: Source,
+}
+
+/// An op and the values that it defines.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What is computed, and from what.
+    pub op: Op,
+    /// The results.
+    pub outputs: Vec<ValueId>,
+}
+
+/// A verified computation. Only a [`Builder`](crate::Builder) makes one.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) symbols: Vec<String>,
+    pub(crate) values: Vec<Value>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) outputs: Vec<(String, ValueId)>,
+    pub(crate) kv_layers: Vec<KvLayer>,
+}
+
+impl Graph {
+    /// One value.
+    pub fn value(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+
+    /// Every value.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = (ValueId, &Value)> {
+        self.values.iter().enumerate().map(|(index, value)| (ValueId(index), value))
+    }
+
+    /// The nodes, in execution order.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The results of a call, with their names.
+    pub fn outputs(&self) -> &[(String, ValueId)] {
+        &self.outputs
+    }
+
+    /// The layers of the KV cache that a caller must own.
+    pub fn kv_layers(&self) -> &[KvLayer] {
+        &self.kv_layers
+    }
+
+    /// The weights that the graph needs.
+    pub fn weights(&self) -> impl Iterator<Item = (ValueId, &WeightName)> {
+        self.values().filter_map(|(id, value)| match &value.source {
+            Source::Weight(name) => Some((id, name)),
+            _ => None,
+        })
+    }
+
+    /// The size of a value's last axis, which ops require to be fixed; 0 if it is not.
+    pub fn width(&self, id: ValueId) -> usize {
+        match self.value(id).ty.shape.last() {
+            Some(Dim::Fixed(width)) => *width,
+            _ => 0,
+        }
+    }
+
+    /// Checks a call's arguments and preallocated results against the signature, and reads the symbols off them.
+    pub fn bind(&self, inputs: &[TensorView], outputs: &[TensorViewMut]) -> Result<Bindings> {
+        let (given, wanted) = ((inputs.len(), outputs.len()), (self.inputs.len(), self.outputs.len()));
+        ensure!(given == wanted, InvalidArgument, "got {given:?} arguments and results, but wanted {wanted:?}");
+        let mut sizes = vec![None; self.symbols.len()];
+        for (&id, input) in self.inputs.iter().zip(inputs) {
+            if let Source::Input { name, .. } = &self.value(id).source {
+                self.unify(name, id, input.dtype(), input.shape(), &mut sizes)?;
+            }
+        }
+        for ((name, id), output) in self.outputs.iter().zip(outputs) {
+            self.unify(name, *id, output.dtype(), output.shape(), &mut sizes)?;
+        }
+        Ok(Bindings(sizes.into_iter().map(Option::unwrap_or_default).collect()))
+    }
+
+    /// Matches one tensor to its declared type. The first use of a symbol fixes its size.
+    fn unify(&self, name: &str, id: ValueId, dtype: DType, shape: &[usize], sizes: &mut [Option<usize>]) -> Result<()> {
+        let ty = &self.value(id).ty;
+        let fits = dtype == ty.dtype
+            && shape.len() == ty.shape.len()
+            && shape.iter().zip(&ty.shape).all(|(&size, dim)| match dim {
+                Dim::Fixed(wanted) => size == *wanted,
+                Dim::Symbolic(symbol) => size == *sizes[symbol.0].get_or_insert(size),
+            });
+        ensure!(fits, InvalidArgument, "`{name}` is {dtype}{shape:?}, but must be {}", self.describe(ty));
+        Ok(())
+    }
+}
