@@ -1,1 +1,18 @@
 //! Model architectures as graphs.
+//!
+//! An architecture is one file under `architectures`, made of shared `blocks`. It reads its sizes from a `Config` and
+//! finds its weights through a `Scope`. Both take a `Name`, which holds the spelling of a Hugging Face folder and that
+//! of GGUF, so one definition serves both. Nothing here knows a device or how a weight is encoded.
+
+#![forbid(unsafe_code)]
+
+mod architectures;
+mod blocks;
+mod config;
+mod generation;
+mod language_model;
+mod name;
+mod scope;
+
+pub use generation::GenerationDefaults;
+pub use language_model::{LanguageModel, check_folder};

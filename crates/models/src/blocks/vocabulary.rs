@@ -1,0 +1,79 @@
+//! The embedding and the head, which may be one matrix.
+
+use hotshoe_graph::{Op, Projection, ValueId};
+use hotshoe_tensor::Result;
+
+use super::layers::WEIGHT;
+use crate::{
+    config::Config,
+    name::{Format, Name},
+    scope::Scope,
+};
+
+const EMBEDDING: Name = Name::new("embed_tokens", "token_embd");
+const HEAD: Name = Name::new("lm_head", "output");
+
+/// What a config says about the two matrices with a row for each token.
+#[derive(Clone, Copy, Debug)]
+pub struct Vocabulary {
+    /// Most GGUF files leave it to the embedding's shape.
+    size: Option<usize>,
+    tied: bool,
+    width: usize,
+}
+
+/// The declared matrices.
+pub struct Matrices {
+    embedding: ValueId,
+    head: ValueId,
+}
+
+impl Vocabulary {
+    pub fn read(config: &Config, width: usize) -> Result<Self> {
+        let size = config.size(Name::both("vocab_size"))?;
+        Ok(Self { size, tied: config.flag(Name::folder("tie_word_embeddings"))?, width })
+    }
+
+    /// The scope of everything but the head. A checkpoint that was saved without its head has no `model.` prefix.
+    pub fn body<'a>(root: &Scope<'a>) -> Scope<'a> {
+        if root.at(EMBEDDING).has(WEIGHT) { root.clone() } else { root.at(Name::folder("model")) }
+    }
+
+    /// Finds the matrices, and ties them as `transformers` or llama.cpp would.
+    pub fn declare(self, root: &Scope) -> Result<Matrices> {
+        let (embedding, head) = (Self::body(root).at(EMBEDDING), root.at(HEAD));
+        let (embedding, head) = match (embedding.has(WEIGHT), head.has(WEIGHT)) {
+            (_, false) if self.tied || root.format() == Format::Gguf => (&embedding, &embedding),
+            (false, true) if self.tied => (&head, &head),
+            // A stored head that differs wins over the flag. One that is equal need not be held twice.
+            (true, true) if self.tied && same_weight(&embedding, &head)? => (&embedding, &embedding),
+            _ => (&embedding, &head),
+        };
+        let size = match self.size {
+            Some(size) => size,
+            None => embedding.take(WEIGHT)?.shape().first().copied().unwrap_or_default(),
+        };
+        let shape = [size, self.width];
+        Ok(Matrices { embedding: embedding.weight(WEIGHT, &shape)?, head: head.weight(WEIGHT, &shape)? })
+    }
+}
+
+impl Matrices {
+    /// The embeddings of the step's tokens.
+    pub fn embed(&self, scope: &Scope) -> Result<ValueId> {
+        scope.push(Op::Embedding { table: self.embedding, ids: scope.step().tokens })
+    }
+
+    pub fn logits(&self, scope: &Scope, input: ValueId) -> Result<ValueId> {
+        let projections = vec![Projection { weight: self.head, bias: None }];
+        scope.push(Op::MatMul { input, projections, residual: None })
+    }
+}
+
+fn same_weight(a: &Scope, b: &Scope) -> Result<bool> {
+    let (a, b) = (a.take(WEIGHT)?, b.take(WEIGHT)?);
+    let same = a.dtype() == b.dtype() && a.shape() == b.shape() && a.bytes()? == b.bytes()?;
+    a.release_pages();
+    b.release_pages();
+    Ok(same)
+}

@@ -1,0 +1,94 @@
+//! The generation options that a model's authors recommend.
+
+use std::slice;
+
+use hotshoe_tensor::Result;
+
+use crate::{
+    config::Config,
+    name::{Format, Name},
+};
+
+const END_TOKENS: [Name; 3] = [
+    Name::new("eos_token_id", "tokenizer.ggml.eos_token_id"),
+    Name::gguf("tokenizer.ggml.eot_token_id"),
+    Name::gguf("tokenizer.ggml.eom_token_id"),
+];
+
+/// What `transformers` samples with, unless told otherwise.
+const SAMPLING_TEMPERATURE: f32 = 1.0;
+const SAMPLING_TOP_K: usize = 50;
+
+/// The options that apply where a request gives none. `None` means that an option is off.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GenerationDefaults {
+    /// The ids that end a reply, all of them within the vocabulary. The tokenizer may know more.
+    pub end_tokens: Vec<u32>,
+    /// The most tokens in a reply.
+    pub max_tokens: Option<usize>,
+    /// `None` is greedy.
+    pub temperature: Option<f32>,
+    /// Samples from this many of the likeliest tokens.
+    pub top_k: Option<usize>,
+    /// Samples from the likeliest tokens that together have this probability.
+    pub top_p: Option<f32>,
+    /// Samples from the tokens with at least this share of the likeliest one's probability.
+    pub min_p: Option<f32>,
+    /// Weakens the logits of tokens that have occurred.
+    pub repetition_penalty: Option<f32>,
+    /// Forbids repeating any run of this many tokens.
+    pub no_repeat_ngram_size: Option<usize>,
+}
+
+impl GenerationDefaults {
+    /// The options come from the generation config, or from the model's if there is none. End tokens come from both.
+    pub(crate) fn read(model: &Config, generation: Option<&Config>, vocabulary: usize) -> Result<Self> {
+        let config = generation.unwrap_or(model);
+        let narrow = |number: f64| number as f32;
+        let temperature = config.non_negative(Name::new("temperature", "general.sampling.temp"))?.map(narrow);
+        // GGUF has no `do_sample`, so a temperature stands for it.
+        let samples = match config.format() {
+            Format::Folder => config.flag(Name::folder("do_sample"))?,
+            Format::Gguf => temperature.is_some(),
+        };
+        let top_k = count(config, Name::new("top_k", "general.sampling.top_k"))?;
+        let penalty = config.positive(Name::new("repetition_penalty", "general.sampling.penalty_repeat"))?;
+        let is_on = |&count: &usize| count > 0;
+        Ok(Self {
+            end_tokens: end_tokens([config, model], vocabulary)?,
+            max_tokens: count(config, Name::folder("max_new_tokens"))?.filter(is_on),
+            temperature: samples.then(|| temperature.unwrap_or(SAMPLING_TEMPERATURE)),
+            top_k: top_k.or(samples.then_some(SAMPLING_TOP_K)).filter(is_on),
+            top_p: config.up_to(Name::new("top_p", "general.sampling.top_p"), 1.0)?.map(narrow),
+            min_p: config.up_to(Name::new("min_p", "general.sampling.min_p"), 1.0)?.map(narrow),
+            repetition_penalty: penalty.map(narrow),
+            no_repeat_ngram_size: count(config, Name::folder("no_repeat_ngram_size"))?.filter(is_on),
+        })
+    }
+}
+
+/// A count, where -1 is a common way to write 0, "off".
+fn count(config: &Config, name: Name) -> Result<Option<usize>> {
+    config.read(name, "a whole number, or 0 for off", |value| match value.as_i64()? {
+        -1 => Some(0),
+        count => count.try_into().ok(),
+    })
+}
+
+fn end_tokens(configs: [&Config; 2], vocabulary: usize) -> Result<Vec<u32>> {
+    let mut tokens: Vec<u32> = Vec::new();
+    for config in configs {
+        for name in END_TOKENS {
+            let ids = config.read(name, "a token id or a list of them", |value| {
+                let ids = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
+                ids.iter().map(|id| id.as_i64()).collect::<Option<Vec<_>>>()
+            })?;
+            // The model cannot produce an id outside its vocabulary, such as -1 for "none".
+            let possible = ids.into_iter().flatten().filter_map(|id| u32::try_from(id).ok());
+            tokens.extend(possible.filter(|&id| (id as usize) < vocabulary));
+        }
+    }
+    tokens.sort_unstable();
+    tokens.dedup();
+    Ok(tokens)
+}

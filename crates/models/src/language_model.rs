@@ -1,0 +1,91 @@
+//! Turns a model's files into a graph.
+
+use std::path::Path;
+
+use hotshoe_graph::Graph;
+use hotshoe_params::{ParameterIndex, read_json};
+use hotshoe_tensor::{ErrorKind, Result};
+
+use crate::{
+    GenerationDefaults,
+    architectures::{self, Defined, Definition},
+    config::Config,
+    name::{Format, Name},
+    scope::Draft,
+};
+
+const CONFIG: &str = "config.json";
+const GENERATION_CONFIG: &str = "generation_config.json";
+
+/// A decoder-only model, ready to be compiled with the index that it was built from.
+#[derive(Clone, Debug)]
+pub struct LanguageModel {
+    /// Its `model_type`, or its GGUF `general.architecture`.
+    pub architecture: &'static str,
+    /// Takes the arguments of [`StepValues`](hotshoe_graph::StepValues), and has the one result `logits`.
+    pub graph: Graph,
+    /// The width of the logits. It may exceed the tokenizer's size.
+    pub vocabulary: usize,
+    /// The most tokens in one sequence.
+    pub context: usize,
+    /// The options that its files recommend.
+    pub generation: GenerationDefaults,
+}
+
+impl LanguageModel {
+    /// The model of a Hugging Face folder whose weights are in `index`.
+    pub fn from_folder(folder: &Path, index: &ParameterIndex) -> Result<Self> {
+        let config = read_json(&folder.join(CONFIG))?;
+        let generation = match read_json(&folder.join(GENERATION_CONFIG)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            other => Some(other?),
+        };
+        let build = || {
+            let generation = generation.as_ref().map(|json| Config::json(GENERATION_CONFIG, json)).transpose()?;
+            Self::build(&Config::json(CONFIG, &config)?, generation.as_ref(), index)
+        };
+        build().map_err(|error| error.within(folder.display()))
+    }
+
+    /// The model of a GGUF file, all of whose shards are in `index`.
+    pub fn from_gguf(index: &ParameterIndex) -> Result<Self> {
+        Self::build(&Config::gguf(index.metadata()), None, index)
+    }
+
+    pub(crate) fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Self> {
+        let (architecture, define) = recognize(config)?;
+        let draft = Draft::new(index, config.format());
+        let Defined { logits, context } = match config.format() {
+            Format::Folder => define(config, &draft.root())?,
+            Format::Gguf => define(&config.at(Name::gguf(architecture))?, &draft.root())?,
+        };
+        let graph = draft.finish(logits)?;
+        let vocabulary = graph.width(logits);
+        let generation = GenerationDefaults::read(config, generation, vocabulary)?;
+        Ok(Self { architecture, graph, vocabulary, context, generation })
+    }
+}
+
+/// Refuses a folder whose architecture or quantization cannot be run. It reads only `config.json`, so that it can
+/// spare a download of the weights.
+pub fn check_folder(folder: &Path) -> Result<()> {
+    let config = read_json(&folder.join(CONFIG))?;
+    let recognized = Config::json(CONFIG, &config).and_then(|config| recognize(&config));
+    recognized.map(drop).map_err(|error| error.within(folder.display()))
+}
+
+fn recognize(config: &Config) -> Result<(&'static str, Definition)> {
+    const QUANTIZATION: Name = Name::folder("quantization_config");
+    const METHOD: Name = Name::folder("quant_method");
+    const ADVICE: &str = "a `quantization_config` is not supported: use a GGUF of the model, or its unquantized \
+                          checkpoint with the `weights` setting";
+
+    let architecture = architectures::find(config)?;
+    if config.has(QUANTIZATION) {
+        return Err(match config.at(QUANTIZATION) {
+            Ok(quantization) if quantization.has(METHOD) => quantization.unsupported(METHOD, ADVICE),
+            _ => config.unsupported(QUANTIZATION, ADVICE),
+        });
+    }
+    Ok(architecture)
+}
