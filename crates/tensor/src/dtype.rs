@@ -71,6 +71,7 @@ dtypes! {
 
     // Only the sizes of these are known, which is enough to index a file that holds them.
     Q1_0: "q1_0", 128, 18;
+    Q2_0: "q2_0", 64, 18;
     Q8_1: "q8_1", 32, 36;
     Q8K: "q8_k", 256, 292;
     IQ1S: "iq1_s", 256, 50;

@@ -95,13 +95,15 @@ fn load_shards(path: &Path, given: Shard, options: &LoadOptions) -> Result<Param
         })?;
     }
 
-    let check_total = || {
-        let (found, wanted) = (whole.len(), whole.metadata.integer("split.tensors.count")?.unwrap_or(whole.len()));
-        ensure!(found == wanted, Malformed, "the shards hold {found} tensors, but split.tensors.count is {wanted}");
-        Ok(())
-    };
-    check_total().map_err(|error: hotshoe_tensor::Error| error.within(path.display()))?;
+    check_tensor_count(&whole).map_err(|error| error.within(path.display()))?;
     Ok(whole)
+}
+
+fn check_tensor_count(whole: &ParameterIndex) -> Result<()> {
+    let found = whole.len();
+    let wanted = whole.metadata.integer("split.tensors.count")?.unwrap_or(found);
+    ensure!(found == wanted, Malformed, "the shards hold {found} tensors, but split.tensors.count is {wanted}");
+    Ok(())
 }
 
 /// Lends each tensor of one file its bytes. `inherited` is the alignment that an earlier shard declared.
@@ -109,11 +111,12 @@ fn index_file(header: Header, file: &Storage, inherited: Option<u32>) -> Result<
     let data_len = header.data_len()?;
     let padded = |len: usize, alignment: u32| (len as u128).next_multiple_of(alignment.into());
     // Writers declare an alignment in the first shard only. Some pad the later shards to it and some to the default,
-    // which the file's length tells apart.
-    let fits_default =
-        padded(header.len, DEFAULT_ALIGNMENT) + padded(data_len, DEFAULT_ALIGNMENT) == file.len() as u128;
-    let alignment =
-        declared_alignment(&header.metadata)?.or(inherited.filter(|_| !fits_default)).unwrap_or(DEFAULT_ALIGNMENT);
+    // which the offsets and the file's length tell apart.
+    let fits_default = padded(header.len, DEFAULT_ALIGNMENT) + padded(data_len, DEFAULT_ALIGNMENT)
+        == file.len() as u128
+        && header.tensors.iter().all(|tensor| tensor.range.start.is_multiple_of(DEFAULT_ALIGNMENT as usize));
+    let inherited = inherited.filter(|_| !fits_default);
+    let alignment = declared_alignment(&header.metadata)?.or(inherited).unwrap_or(DEFAULT_ALIGNMENT);
 
     let data_start = padded(header.len, alignment);
     let wanted = data_start + data_len as u128;

@@ -119,6 +119,8 @@ fn expand(dtype: DType, parts: &BlockParts, out: &mut [f32]) {
 #[inline(always)]
 fn fill<const GROUP: usize>(codes: &[u8; 256], out: &mut [f32], weight: impl Fn(usize, u8) -> f32) {
     for (group, (codes, out)) in codes.as_chunks::<GROUP>().0.iter().zip(out.as_chunks_mut::<GROUP>().0).enumerate() {
-        *out = codes.map(|code| weight(group, code));
+        for (value, &code) in out.iter_mut().zip(codes) {
+            *value = weight(group, code);
+        }
     }
 }

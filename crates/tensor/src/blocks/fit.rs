@@ -99,6 +99,15 @@ impl Grid {
         self.nearest_plus_rounder(weight) - ROUNDER
     }
 
+    #[inline(always)]
+    fn nearest_all<const N: usize>(&self, weights: &[f32; N]) -> [f32; N] {
+        let mut values = *weights;
+        for value in &mut values {
+            *value = self.nearest(*value);
+        }
+        values
+    }
+
     /// Writes each weight's nearest value plus `zero_code`.
     #[inline(always)]
     fn write_codes<const N: usize>(&self, weights: &[f32; N], zero_code: u8, codes: &mut [u8]) {
@@ -116,7 +125,7 @@ fn symmetric_grid<const N: usize>(weights: &[f32; N], half: u8, stretches: &[f32
     let mut best_gain = 0.0;
     for stretch in stretches {
         let trial = Grid { step: extreme / -(half + stretch), ..best };
-        let values = weights.map(|weight| trial.nearest(weight));
+        let values = trial.nearest_all(weights);
         let (cross, square) = (dot(weights, &values), dot(&values, &values));
         // The least-squares step for these values, and by how much it lowers the squared error from that of all zeros.
         let step = cross / square;
@@ -131,17 +140,12 @@ fn symmetric_grid<const N: usize>(weights: &[f32; N], half: u8, stretches: &[f32
 /// The best grid over `0..=top` with an offset of at most zero, among those that start near the weights' range.
 #[inline(always)]
 fn affine_grid(weights: &[f32; 32], top: u8) -> Grid {
-    /// How many steps the least weight starts below the grid, and the greatest above it.
-    const OVERHANGS: [(f32, f32); 9] = [
-        (0.0, 0.0),
-        (0.3, 0.0),
-        (0.0, 0.3),
-        (0.3, 0.3),
-        (-0.3, 0.0),
-        (0.0, -0.3),
-        (-0.3, -0.3),
-        (0.3, -0.3),
-        (-0.3, 0.3),
+    /// How many steps the least weight starts below the grid, and the greatest above it. The last pair leaves an even
+    /// number of steps, so that weights symmetric about zero have a point there.
+    #[rustfmt::skip]
+    const OVERHANGS: [(f32, f32); 10] = [
+        (0.0, 0.0), (0.0, 0.3), (0.0, -0.3), (0.3, 0.0), (0.3, 0.3), (0.3, -0.3),
+        (-0.3, 0.0), (-0.3, 0.3), (-0.3, -0.3), (0.0, -1.0),
     ];
     const ONES: [f32; 32] = [1.0; 32];
     let top = f32::from(top);
@@ -152,7 +156,7 @@ fn affine_grid(weights: &[f32; 32], top: u8) -> Grid {
     for (below, above) in OVERHANGS {
         let step = (greatest - least) / (top + below + above);
         let trial = Grid { step, offset: least + below * step, ..best };
-        let values = weights.map(|weight| trial.nearest(weight));
+        let values = trial.nearest_all(weights);
         let (cross, square, sum) = (dot(weights, &values), dot(&values, &values), dot(&values, &ONES));
         // The least-squares line through (value, weight), through the origin if it would pass above it.
         let free_step = (32.0 * cross - sum * total) / (32.0 * square - sum * sum);
@@ -183,13 +187,23 @@ fn extreme<const N: usize>(values: &[f32; N]) -> f32 {
 
 #[inline(always)]
 fn dot<const N: usize>(a: &[f32; N], b: &[f32; N]) -> f32 {
-    reduce::<N>(&array::from_fn(|index| a[index] * b[index]), |a, b| a + b)
+    let mut products = *a;
+    for (product, factor) in products.iter_mut().zip(b) {
+        *product *= factor;
+    }
+    reduce(&products, |a, b| a + b)
 }
 
 #[inline(always)]
 fn reduce<const N: usize>(values: &[f32; N], combine: impl Fn(f32, f32) -> f32) -> f32 {
     let rows = values.as_chunks::<LANES>().0;
-    let [a, b, c, d] = rows[1..].iter().fold(rows[0], |lanes, row| array::from_fn(|i| combine(lanes[i], row[i])));
+    let mut lanes = rows[0];
+    for row in &rows[1..] {
+        for (lane, &value) in lanes.iter_mut().zip(row) {
+            *lane = combine(*lane, value);
+        }
+    }
+    let [a, b, c, d] = lanes;
     combine(combine(a, c), combine(b, d))
 }
 
