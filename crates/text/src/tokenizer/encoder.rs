@@ -1,6 +1,6 @@
 //! The way from text to ids: cut out added tokens, normalize, split into words, merge each word into tokens.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use tokenizers::{
     AddedToken, AddedVocabulary, Model, ModelWrapper, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizer,
@@ -59,13 +59,13 @@ impl Encoder {
 
         let mut ids = if options.add_special_tokens { self.before.clone() } else { Vec::new() };
         // Text repeats its words. The model's own cache is off, as it is per thread and outlives the model.
-        let mut merged = HashMap::new();
+        let mut merged = HashMap::<&str, Range<usize>>::new();
         for (word, _, added_tokens) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             let start = ids.len();
             if let Some(tokens) = added_tokens {
                 ids.extend(tokens.iter().map(|token| token.id));
             } else if let Some(earlier) = merged.get(word).cloned() {
-                ids.extend_from_within::<std::ops::Range<usize>>(earlier);
+                ids.extend_from_within(earlier);
             } else {
                 match &self.sentencepiece {
                     Some(sentencepiece) => sentencepiece.encode(word, &self.model, &mut ids)?,

@@ -45,8 +45,8 @@ const BLOOM_WORD: &str = r" ?[^\s()|.,!?…。，、\x{964}\x{6D4}\x{60C}]+";
 macro_rules! cased_word {
     ($then:literal) => {
         concat!(
-            r"[^\r\n\p{L}\p{N}]?(?:[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-            r"|[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)",
+            r"(?:[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)",
             $then
         )
     };
@@ -175,7 +175,7 @@ mod tests {
         let text = "It's  CamelCase,\r\n\n 1234567 über 你好/ ";
         for rule in RULES {
             for name in rule.names {
-                assert!(std::ptr::eq(SplitRule::named(name).unwrap().names, rule.names), "{name} is listed twice");
+                assert_eq!(SplitRule::named(name).unwrap().names, rule.names, "{name} is listed twice");
             }
             assert_eq!(words(rule.names[0], text).concat(), text);
         }

@@ -2,7 +2,7 @@
 
 use minijinja::{
     Error, State, Value,
-    value::{Kwargs, Rest, ValueKind, from_args},
+    value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args},
 };
 
 use super::{Writer, from_json, invalid, repr};
@@ -27,8 +27,8 @@ impl Default for Style {
 }
 
 /// `tojson(ensure_ascii=False, indent=None, separators=None, sort_keys=False)`
-pub(super) fn tojson(state: &State, value: &Value, arguments: Rest<Value>) -> Result<String, Error> {
-    let style = Style::from_arguments(&arguments)?;
+pub(super) fn tojson(state: &State, value: &Value, arguments: Rest<ValueOrKwargs>) -> Result<String, Error> {
+    let style = Style::from_arguments(&arguments.into_values())?;
     let pay = |fuel| state.consume_fuel(fuel);
     let mut writer = Writer::new(&pay);
     style.write(&mut writer, value)?;

@@ -1,10 +1,10 @@
 //! Makes values print and behave as in Python, where `minijinja` on its own does not.
 
 mod json;
+mod methods;
 mod repr;
 
 use minijinja::{Environment, Error, ErrorKind, State, Value, value::ValueKind};
-use minijinja_contrib::pycompat;
 use serde_json::Value as Json;
 
 pub(super) use self::json::json_text;
@@ -18,8 +18,11 @@ pub(super) fn install(environment: &mut Environment) {
         Some(text) => Ok(output.write_str(text)?),
         None => Ok(output.write_str(&repr::str(state, value)?)?),
     });
-    environment.set_unknown_method_callback(pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(methods::call);
     environment.add_filter("string", |state: &State, value: &Value| repr::str(state, value));
+    environment.add_filter("trim", |state: &State, value: &Value, characters: Option<&str>| {
+        Ok(methods::strip(&repr::str(state, value)?, characters).to_owned())
+    });
     environment.add_filter("tojson", json::tojson);
     // To Jinja, whatever has a length and items is a sequence.
     environment.add_test("sequence", |value: &Value| is_collection(value));
