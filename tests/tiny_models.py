@@ -10,12 +10,17 @@ import json
 from pathlib import Path
 
 import gguf
+import hotshoe as hs
 import numpy as np
+import safetensors.numpy
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
 
 transformers.logging.disable_progress_bar()
+
+# The relative error that float32 arithmetic in another order may cause.
+TOLERANCE = 1e-4
 
 SIZES = {
     "vocab_size": 256,
@@ -68,6 +73,12 @@ def reference_logits(model, ids):
         return model(torch.tensor([ids]), use_cache=False).logits[0].numpy()
 
 
+def exact_logits(path, ids, weights="float32"):
+    """Hotshoe's logits, with every rounding that a setting controls switched off."""
+    with hs.Generator(path, weights=weights, kv_cache="float32", quantize_activations=False) as generator:
+        return np.asarray(generator.logits(ids))
+
+
 def relative_error(actual, expected):
     """The largest relative L2 distance of any row, so that one wrong position cannot hide among right ones."""
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
@@ -83,6 +94,12 @@ def save_folder(model, folder, **options):
 
 def edit_json(path, remove=(), **changes):
     path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in remove} | changes))
+
+
+def edit_weights(folder, edit):
+    """Replaces a folder's dict of float32 weights by what `edit` makes of it."""
+    path = folder / "model.safetensors"
+    path.write_bytes(safetensors.numpy.save(edit(safetensors.numpy.load(path.read_bytes())), {"format": "pt"}))
 
 
 def quantize(model, block_type, seed=0):

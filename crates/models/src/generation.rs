@@ -92,3 +92,27 @@ fn end_tokens(configs: [&Config; 2], vocabulary: usize) -> Result<Vec<u32>> {
     tokens.dedup();
     Ok(tokens)
 }
+
+#[cfg(test)]
+mod tests {
+    use hotshoe_params::Metadata;
+
+    use super::*;
+
+    #[test]
+    fn a_gguf_samples_if_it_has_a_temperature() {
+        let mut metadata = Metadata::new();
+        metadata.insert("tokenizer.ggml.eos_token_id", 9u32);
+        metadata.insert("tokenizer.ggml.eot_token_id", 4i32);
+        let read = |metadata: &Metadata| GenerationDefaults::read(&Config::gguf(metadata), None, 10);
+        let greedy = GenerationDefaults { end_tokens: vec![4, 9], ..Default::default() };
+        assert_eq!(read(&metadata).unwrap(), greedy);
+
+        metadata.insert("general.sampling.temp", 0.6f32);
+        metadata.insert("general.sampling.top_k", 20i32);
+        assert_eq!(read(&metadata).unwrap(), GenerationDefaults { temperature: Some(0.6), top_k: Some(20), ..greedy });
+
+        metadata.insert("general.sampling.temp", f32::NAN);
+        assert!(read(&metadata).unwrap_err().to_string().contains("`general.sampling.temp` in the GGUF metadata"));
+    }
+}

@@ -52,7 +52,7 @@ impl LanguageModel {
         Self::build(&Config::gguf(index.metadata()), None, index)
     }
 
-    pub(crate) fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Self> {
+    fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Self> {
         let (architecture, define) = recognize(config)?;
         let draft = Draft::new(index, config.format());
         let Defined { logits, context } = match config.format() {
