@@ -118,7 +118,7 @@ impl PageTable {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -155,6 +155,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::default() })]
+
         #[test]
         fn every_page_has_exactly_one_owner(actions in prop::collection::vec((0..5, 0..8usize, 1..80usize), 0..100)) {
             const PAGES: u32 = 6;

@@ -1,0 +1,108 @@
+//! A model whose logits are a hash of the tokens that it finds in the KV cache, so that any wrong page shows.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{Arc, Mutex},
+};
+
+use hotshoe_engine::{Engine, GenerateOptions, Interrupt, Limits, Request, Stream};
+use hotshoe_graph::PAGE_TOKENS;
+use hotshoe_runtime::{Call, Program, State};
+use hotshoe_tensor::Result;
+
+pub const VOCABULARY: usize = 11;
+pub const CONTEXT: usize = 4 * PAGE_TOKENS;
+const GARBAGE: u32 = u32::MAX;
+
+/// The right logits after `tokens`.
+pub fn logits_after(tokens: &[u32]) -> [f32; VOCABULARY] {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let seed = hasher.hash_one(tokens);
+    std::array::from_fn(|id| (hasher.hash_one((seed, id)) >> 44) as f32 / 1e5)
+}
+
+/// The right greedy reply.
+pub fn reply_to(prompt: &[u32], count: usize) -> Vec<u32> {
+    let mut tokens = prompt.to_vec();
+    for _ in 0..count {
+        let logits = logits_after(&tokens);
+        tokens.push((0..VOCABULARY).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap() as u32);
+    }
+    tokens.split_off(prompt.len())
+}
+
+#[derive(Default)]
+pub struct FakeProgram {
+    /// The tokens and the logit rows of each step that finished.
+    steps: Mutex<Vec<(usize, usize)>>,
+}
+
+struct Slots {
+    pages: usize,
+    tokens: HashMap<usize, u32>,
+}
+
+impl State for Slots {}
+
+impl Program for FakeProgram {
+    fn new_state(&self, pages: usize) -> Box<dyn State> {
+        Box::new(Slots { pages, tokens: HashMap::new() })
+    }
+
+    fn run(&self, call: Call) -> Result<()> {
+        let [tokens, positions, page_starts, page_table, rows] =
+            std::array::from_fn(|index| call.inputs[index].as_slice::<i32>().unwrap());
+        let cache: &mut Slots = call.state.downcast()?;
+        assert!(page_table.iter().all(|&page| (page as usize) < cache.pages));
+        let slot = |row: usize, position: usize| {
+            let page = page_table[page_starts[row] as usize + position / PAGE_TOKENS];
+            page as usize * PAGE_TOKENS + position % PAGE_TOKENS
+        };
+        let written = (0..tokens.len()).map(|row| slot(row, positions[row] as usize));
+        cache.tokens.extend(written.clone().map(|slot| (slot, GARBAGE)));
+        (call.checkpoint)()?;
+        cache.tokens.extend(written.zip(tokens.iter().map(|&token| token as u32)));
+
+        assert_eq!(call.outputs[0].shape(), [rows.len(), VOCABULARY]);
+        for (&row, logits) in rows.iter().zip(call.outputs[0].as_mut_slice()?.chunks_mut(VOCABULARY)) {
+            let seen = (0..=positions[row as usize] as usize).map(|position| slot(row as usize, position));
+            logits.copy_from_slice(&logits_after(&Vec::from_iter(seen.map(|slot| cache.tokens[&slot]))));
+        }
+        self.steps.lock().unwrap().push((tokens.len(), rows.len()));
+        Ok(())
+    }
+}
+
+pub struct Fake {
+    pub program: Arc<FakeProgram>,
+    pub engine: Arc<Engine>,
+}
+
+impl Fake {
+    /// The cache holds just one context, so that live requests compete for pages.
+    pub fn new(prefill_chunk: usize) -> Self {
+        let program = Arc::new(FakeProgram::default());
+        let limits = Limits { vocabulary: VOCABULARY, context: CONTEXT, prefill_chunk, cache_tokens: CONTEXT };
+        Self { engine: Engine::new(program.clone(), limits), program }
+    }
+
+    pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {
+        let (prompt, interrupt) = (prompt.to_vec(), Arc::new(|| Ok(())));
+        self.engine.stream(Request { prompt, options, end_tokens, tokenizer: None, interrupt })
+    }
+
+    pub fn greedy(&self, prompt: &[u32], count: usize) -> Stream {
+        self.interruptible(prompt, count, Arc::new(|| Ok(())))
+    }
+
+    pub fn interruptible(&self, prompt: &[u32], count: usize, interrupt: Interrupt) -> Stream {
+        let (prompt, options) = (prompt.to_vec(), &GenerateOptions::default().max_tokens(count));
+        self.engine.stream(Request { prompt, options, end_tokens: &[], tokenizer: None, interrupt }).unwrap()
+    }
+
+    /// The tokens and the logit rows of each step since the last call.
+    pub fn take_steps(&self) -> Vec<(usize, usize)> {
+        std::mem::take(&mut self.program.steps.lock().unwrap())
+    }
+}
