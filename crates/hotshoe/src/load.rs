@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hotshoe_cpu::CpuBackend;
 use hotshoe_engine::{Engine, Limits};
 use hotshoe_models::{GenerationDefaults, LanguageModel, check_folder};
 use hotshoe_runtime::{Backend, BackendKind, CompileOptions, Settings, Weights};
@@ -38,7 +39,8 @@ impl Device {
     fn open(kind: BackendKind) -> Result<Self> {
         match kind {
             BackendKind::Cpu => {
-                Ok(Self { name: "cpu".into(), isa: "portable", backend: Box::new(hotshoe_runtime::ReferenceBackend) })
+                let cpu = CpuBackend::new()?;
+                Ok(Self { name: cpu.device(), isa: cpu.isa(), backend: Box::new(cpu) })
             }
             other => bail!(Unavailable, "backend is {other}, but this build has only cpu"),
         }
