@@ -1,1 +1,60 @@
-//! The CPU back end.
+//! The CPU back end: it packs a graph's weights, binds its ops to kernels and spreads them over one thread pool.
+
+mod frame;
+mod kv;
+mod memory;
+mod ops;
+mod parameters;
+mod pool;
+mod program;
+
+use std::{fs, sync::Arc};
+
+use hotshoe_graph::Graph;
+use hotshoe_kernels::Isa;
+use hotshoe_runtime::{Backend, CompileOptions, Program, Progress, Weights};
+use hotshoe_tensor::Result;
+
+use crate::program::CpuProgram;
+
+/// This machine's processor, through one of its instruction sets.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuBackend {
+    isa: Isa,
+}
+
+impl CpuBackend {
+    /// Uses the instruction set that `HOTSHOE_ISA` names, or else the fastest.
+    pub fn new() -> Result<Self> {
+        Isa::select().map(|isa| Self { isa })
+    }
+
+    /// One back end for each instruction set that can run here.
+    pub fn all() -> Vec<Self> {
+        Isa::available().into_iter().map(|isa| Self { isa }).collect()
+    }
+
+    /// The name of the instruction set.
+    pub fn isa(&self) -> &'static str {
+        self.isa.name()
+    }
+
+    /// The processor's name where the system tells it, and its architecture otherwise.
+    pub fn device(&self) -> String {
+        let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+        name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+    }
+}
+
+impl Backend for CpuBackend {
+    fn compile(
+        &self,
+        graph: Arc<Graph>,
+        weights: &Weights,
+        options: &CompileOptions,
+        progress: Progress,
+    ) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(CpuProgram::compile(self.isa, graph, weights, options, progress)?))
+    }
+}

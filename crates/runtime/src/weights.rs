@@ -144,6 +144,11 @@ impl Weights {
         Ok(Self(weights))
     }
 
+    /// Each weight in the graph's order, for a back end that sizes its memory first.
+    pub fn iter(&self) -> impl Iterator<Item = (ValueId, &Weight)> {
+        self.0.iter().map(|(&id, weight)| (id, weight))
+    }
+
     /// Hands over each weight in the graph's order, then lets go of its file pages, so that loading holds one copy.
     pub fn for_each(&self, progress: Progress, mut take: impl FnMut(ValueId, &Weight) -> Result<()>) -> Result<()> {
         let size = |weight: &Weight| weight.stored.bytes().map_or(0, |bytes| bytes.len() as u64);

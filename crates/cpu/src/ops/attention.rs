@@ -1,0 +1,221 @@
+//! Paged attention, in two phases: store the new keys and values, then attend.
+//!
+//! A job is some query rows of one sequence that share a KV head. With jobs enough for all threads, each walks its
+//! segments in turn. Decoding has few jobs, so their segments are spread over the threads and merged afterwards.
+
+use std::ops::Range;
+
+use hotshoe_graph::{PAGE_TOKENS, PagedAttention};
+use hotshoe_kernels::{
+    Scratch,
+    attention::{Query, SEGMENT, STRIP, Segment},
+};
+use hotshoe_tensor::{Result, bail};
+
+use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH};
+use crate::{
+    frame::Operands,
+    kv::{KvCache, Layer},
+    memory::Shared,
+};
+
+/// The most query rows of a job, which share each segment while it is in the cache.
+const JOB_ROWS: usize = 48;
+/// With fewer jobs than this for each thread, threads would end too far apart.
+const JOBS_PER_THREAD: usize = 8;
+/// The multiplications that attention must have for each thread, to be worth handing to it.
+const GRAIN: usize = 4 << 10;
+
+/// Neighbouring tokens at consecutive positions of one sequence.
+struct Run<'a> {
+    tokens: Range<usize>,
+    /// Of the first token.
+    position: usize,
+    /// The sequence's pages, through the last token.
+    pages: &'a [i32],
+}
+
+/// Row `r` of a run is its token `r / group`, at head `r % group` of those that share the KV head.
+struct Job<'a> {
+    run: &'a Run<'a>,
+    kv_head: usize,
+    rows: Range<usize>,
+}
+
+pub(super) fn run(
+    machine: &Machine,
+    op: &PagedAttention,
+    operands: &Operands,
+    cache: &mut KvCache,
+    out: &mut [f32],
+    staging: &mut Scratch,
+) -> Result<()> {
+    let layer = cache.layer(op.state.index(), machine.graph.kv_layers()[op.state.index()])?;
+    let runs =
+        runs(operands.indices(op.positions)?, operands.indices(op.page_starts)?, operands.indices(op.page_table)?)?;
+    runs.iter().try_for_each(|run| cache.commit(run.pages))?;
+    let ((queries, width), (keys, kv_width)) = (operands.matrix(op.query)?, operands.matrix(op.key)?);
+    store(machine, layer, &runs, [keys, operands.matrix(op.value)?.0], cache);
+
+    let group = width / kv_width;
+    let mut jobs = Vec::new();
+    for run in &runs {
+        let rows = run.tokens.len() * group;
+        for kv_head in 0..layer.kv_heads {
+            jobs.extend((0..rows).step_by(JOB_ROWS).map(|row| Job {
+                run,
+                kv_head,
+                rows: row..rows.min(row + JOB_ROWS),
+            }));
+        }
+    }
+    Attention { machine, op, layer, cache, queries, group, out: Shared::new(out) }.run(&jobs, staging);
+    Ok(())
+}
+
+fn runs<'a>(positions: &[i32], page_starts: &[i32], page_table: &'a [i32]) -> Result<Vec<Run<'a>>> {
+    let (mut runs, mut first) = (Vec::new(), 0);
+    for end in 1..=positions.len() {
+        let last = positions[end - 1];
+        if end < positions.len()
+            && page_starts[end] == page_starts[first]
+            && Some(positions[end]) == last.checked_add(1)
+        {
+            continue;
+        }
+        let pages =
+            page_table.get(page_starts[first] as usize..).and_then(|pages| pages.get(..=last as usize / PAGE_TOKENS));
+        let (Some(pages), Ok(position)) = (pages, usize::try_from(positions[first])) else {
+            bail!(InvalidArgument, "tokens {first}..{end} have no pages for positions {}..={last}", positions[first]);
+        };
+        runs.push(Run { tokens: first..end, position, pages });
+        first = end;
+    }
+    Ok(runs)
+}
+
+fn store(machine: &Machine, layer: Layer, runs: &[Run], [keys, values]: [&[f32]; 2], cache: &mut KvCache) {
+    let (slabs, dim) = (cache.shared_slabs(), layer.head.dim);
+    machine.team.limited(keys.len(), LIGHT_GRAIN).run(layer.kv_heads, |kv_heads| {
+        for (kv_head, run) in kv_heads.flat_map(|kv_head| runs.iter().map(move |run| (kv_head, run))) {
+            let mut token = run.tokens.start;
+            while token < run.tokens.end {
+                let position = run.position + token - run.tokens.start;
+                let end = run.tokens.end.min(token + STRIP - position % STRIP);
+                let starts = (token..end).map(|token| (token * layer.kv_heads + kv_head) * dim);
+                let entries = starts.map(|start| (&keys[start..][..dim], &values[start..][..dim]));
+                let strip = layer.strip(kv_head, run.pages, position);
+                let slab = &slabs[strip.slab];
+                // SAFETY: each KV head is given to one call, and its keys and values are bytes of its own.
+                let (key_strip, value_strip) = unsafe { (slab.part_mut(strip.keys), slab.part_mut(strip.values)) };
+                layer.head.store(machine.isa, entries, position % STRIP, key_strip, value_strip);
+                token = end;
+            }
+        }
+    });
+}
+
+struct Attention<'a> {
+    machine: &'a Machine<'a>,
+    op: &'a PagedAttention,
+    layer: Layer,
+    cache: &'a KvCache,
+    queries: &'a [f32],
+    /// The query heads of one KV head.
+    group: usize,
+    out: Shared<'a, f32>,
+}
+
+impl Attention<'_> {
+    fn run(&self, jobs: &[Job], staging: &mut Scratch) {
+        let scores: usize = jobs.iter().map(|job| job.rows.len() * self.seen(job).len()).sum();
+        let team = self.machine.team.limited(scores.saturating_mul(self.layer.head.dim), GRAIN);
+        let few_jobs = team.threads() > 1 && jobs.len() < JOBS_PER_THREAD * team.threads();
+        if !few_jobs || jobs.iter().all(|job| self.segments(job).len() == 1) {
+            return team.run(jobs.len(), |indices| jobs[indices].iter().for_each(|job| self.complete(job, None)));
+        }
+
+        let (mut pieces, mut first_pieces) = (Vec::new(), Vec::new());
+        for job in jobs {
+            first_pieces.push(pieces.len());
+            pieces.extend(self.segments(job).map(|segment| (job, segment)));
+        }
+        let stride = jobs.iter().map(|job| job.rows.len()).max().unwrap_or(1) * self.layer.head.partial_len();
+        let partials: &mut [f32] = staging.take(pieces.len() * stride);
+        team.run_chunks(partials, stride, |first, partials| {
+            for (&(job, segment), partial) in pieces[first..].iter().zip(partials.chunks_exact_mut(stride)) {
+                THREAD_SCRATCH.with_borrow_mut(|[scratch, ..]| self.attend(job, segment, partial, scratch));
+            }
+        });
+        team.limited(partials.len(), LIGHT_GRAIN).run(jobs.len(), |indices| {
+            indices.for_each(|index| {
+                self.complete(&jobs[index], Some((&partials[first_pieces[index] * stride..], stride)))
+            });
+        });
+    }
+
+    /// Merges a job's partials in order and writes its results. They are computed here unless `ready`, with a stride.
+    fn complete(&self, job: &Job, ready: Option<(&[f32], usize)>) {
+        let (head, length) = (self.layer.head, job.rows.len() * self.layer.head.partial_len());
+        THREAD_SCRATCH.with_borrow_mut(|[totals, partials, scratch]| {
+            let totals = totals.take(length);
+            head.clear(totals);
+            for (index, segment) in self.segments(job).enumerate() {
+                let partials = match ready {
+                    Some((all, stride)) => &all[index * stride..][..length],
+                    None => {
+                        let partials = partials.take(length);
+                        self.attend(job, segment, partials, scratch);
+                        partials
+                    }
+                };
+                head.merge(self.machine.isa, partials, totals);
+            }
+            for (row, total) in job.rows.clone().zip(totals.chunks_exact(head.partial_len())) {
+                // SAFETY: each head of each token is a row of one job, and each job is completed once.
+                head.finish(total, unsafe { self.out.part_mut(self.place(job, row)) });
+            }
+        });
+    }
+
+    fn attend(&self, job: &Job, segment: usize, partials: &mut [f32], scratch: &mut Scratch) {
+        let (start, end) = (segment * SEGMENT, (segment + 1) * SEGMENT);
+        let within = |positions: Range<usize>| {
+            positions.start.clamp(start, end) - start..positions.end.clamp(start, end) - start
+        };
+        let (seen, mut strips) = (within(self.seen(job)), Segment::default());
+        for index in seen.start / STRIP..seen.end.div_ceil(STRIP) {
+            let strip = self.layer.strip(job.kv_head, job.run.pages, start + index * STRIP);
+            let slab = self.cache.slab(strip.slab);
+            (strips.keys[index], strips.values[index]) = (&slab[strip.keys], &slab[strip.values]);
+        }
+        let mut queries: [Query; JOB_ROWS] = std::array::from_fn(|_| Query::default());
+        for (query, row) in queries.iter_mut().zip(job.rows.clone()) {
+            *query = Query { values: &self.queries[self.place(job, row)], visible: within(self.visible(job, row)) };
+        }
+        self.layer.head.attend(self.machine.isa, &queries[..job.rows.len()], self.op.scale, &strips, partials, scratch);
+    }
+
+    /// Where a row lies among the queries, and among the results.
+    fn place(&self, job: &Job, row: usize) -> Range<usize> {
+        let (token, dim) = (job.run.tokens.start + row / self.group, self.layer.head.dim);
+        let start = ((token * self.layer.kv_heads + job.kv_head) * self.group + row % self.group) * dim;
+        start..start + dim
+    }
+
+    /// The positions that a row sees.
+    fn visible(&self, job: &Job, row: usize) -> Range<usize> {
+        let end = job.run.position + row / self.group + 1;
+        self.op.window.map_or(0, |window| end.saturating_sub(window))..end
+    }
+
+    /// The positions that any row of a job sees.
+    fn seen(&self, job: &Job) -> Range<usize> {
+        self.visible(job, job.rows.start).start..self.visible(job, job.rows.end - 1).end
+    }
+
+    fn segments(&self, job: &Job) -> Range<usize> {
+        let seen = self.seen(job);
+        seen.start / SEGMENT..seen.end.div_ceil(SEGMENT)
+    }
+}

@@ -1,0 +1,179 @@
+//! x86-64 with AVX2, FMA and F16C.
+
+use std::arch::{asm, x86_64::*};
+
+use bytemuck::cast;
+use half::f16;
+
+use super::{
+    LANES, Lanes, Simd,
+    native::{methods, plain_loads_and_stores},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub(crate) fn detect() -> Option<Self> {
+        let present =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+/// Applies an intrinsic to both registers of its vector arguments.
+macro_rules! both {
+    ($intrinsic:expr, $($vector:expr),+) => {
+        [$intrinsic($($vector[0]),+), $intrinsic($($vector[1]),+)]
+    };
+}
+
+impl Simd for Avx2 {
+    type Floats = [__m256; 2];
+    type Words = [__m256i; 2];
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` exists only where the features were detected.
+        unsafe { enabled(body) }
+    }
+
+    plain_loads_and_stores!();
+
+    /// A lane holds two 16-bit sums: of bytes 0 and 1, and of bytes 2 and 3.
+    #[inline(always)]
+    fn chain_start(self, terms: [i32; 4]) -> u32 {
+        u32::from((terms[0] + terms[1]) as u16) | u32::from((terms[2] + terms[3]) as u16) << 16
+    }
+
+    methods! {
+        fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+
+        fn splat(value: f32) -> Self::Floats { [_mm256_set1_ps(value); 2] }
+        fn load_f16(values: &[f16; LANES]) -> Self::Floats {
+            let halves: [__m128i; 2] = cast(*values);
+            both!(_mm256_cvtph_ps, halves)
+        }
+        fn store_f16(vector: Self::Floats) -> [f16; LANES] {
+            cast(both!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, vector))
+        }
+
+        fn add(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_add_ps, a, b) }
+        fn sub(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_sub_ps, a, b) }
+        fn mul(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_mul_ps, a, b) }
+        fn div(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_div_ps, a, b) }
+        fn max(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_max_ps, a, b) }
+        fn min(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_min_ps, a, b) }
+        fn mul_add(a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats {
+            both!(_mm256_fmadd_ps, a, b, c)
+        }
+        fn reduce_sum(vector: Self::Floats) -> f32 {
+            let eight = _mm256_add_ps(vector[0], vector[1]);
+            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn reduce_max(vector: Self::Floats) -> f32 {
+            let eight = _mm256_max_ps(vector[0], vector[1]);
+            let four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+
+        fn round(vector: Self::Floats) -> Self::Words { both!(_mm256_cvtps_epi32, vector) }
+        fn convert(vector: Self::Words) -> Self::Floats { both!(_mm256_cvtepi32_ps, vector) }
+        fn as_bits(vector: Self::Floats) -> Self::Words { both!(_mm256_castps_si256, vector) }
+        fn as_floats(vector: Self::Words) -> Self::Floats { both!(_mm256_castsi256_ps, vector) }
+
+        fn splat_word(word: u32) -> Self::Words { [_mm256_set1_epi32(word as i32); 2] }
+        fn widen_u8(values: &[u8; LANES]) -> Self::Words {
+            let halves: [i64; 2] = cast(*values);
+            both!(_mm256_cvtepu8_epi32, both!(_mm_cvtsi64_si128, halves))
+        }
+        fn widen_u16(values: &[u16; LANES]) -> Self::Words {
+            let halves: [__m128i; 2] = cast(*values);
+            both!(_mm256_cvtepu16_epi32, halves)
+        }
+        fn narrow_i8(vector: Self::Words) -> [u32; 4] {
+            // Packing works within 128-bit halves, which leaves the middle two words swapped.
+            let shorts = _mm256_packs_epi32(vector[0], vector[1]);
+            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256::<1>(shorts));
+            cast(_mm_shuffle_epi32::<0b11_01_10_00>(bytes))
+        }
+        fn and(a: Self::Words, b: Self::Words) -> Self::Words { both!(_mm256_and_si256, a, b) }
+        fn or(a: Self::Words, b: Self::Words) -> Self::Words { both!(_mm256_or_si256, a, b) }
+        fn xor(a: Self::Words, b: Self::Words) -> Self::Words { both!(_mm256_xor_si256, a, b) }
+        fn shift_left(vector: Self::Words, bits: usize) -> Self::Words {
+            both!(_mm256_sll_epi32, vector, [_mm_cvtsi32_si128(bits as i32); 2])
+        }
+        fn shift_right(vector: Self::Words, bits: usize) -> Self::Words {
+            both!(_mm256_srl_epi32, vector, [_mm_cvtsi32_si128(bits as i32); 2])
+        }
+        fn lookup(table: &[u8; 16], vector: Self::Words) -> Self::Words {
+            both!(_mm256_shuffle_epi8, [_mm256_broadcastsi128_si256(cast(*table)); 2], vector)
+        }
+        fn sum_by_quad_position(vector: Self::Words) -> [i32; 4] {
+            let eight = _mm256_add_epi32(vector[0], vector[1]);
+            cast(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
+        }
+
+        fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+            both!(dot_signed, sums, both!(_mm256_abs_epi8, codes), codes, input)
+        }
+        fn chain_link(chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+            both!(chain_link, chain, codes, input)
+        }
+        fn chain_end(chain: Self::Words) -> Self::Words {
+            both!(_mm256_madd_epi16, chain, [_mm256_set1_epi16(1); 2])
+        }
+    }
+}
+
+// The two products are assembly because the compiler regroups long chains of integer additions into trees, whose
+// partial sums spill out of the 16 registers.
+
+/// `vpmaddubsw` wants one side unsigned and saturates at 16 bits, so the codes' signs move to the input.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn dot_signed(mut sums: __m256i, magnitudes: __m256i, codes: __m256i, input: __m256i) -> __m256i {
+    // SAFETY: AVX2 instructions on the declared registers.
+    unsafe {
+        asm!(
+            "vpsignb {products}, {input}, {codes}",
+            "vpmaddubsw {products}, {magnitudes}, {products}",
+            "vpmaddwd {products}, {products}, {ones}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            products = out(ymm_reg) _,
+            magnitudes = in(ymm_reg) magnitudes,
+            codes = in(ymm_reg) codes,
+            input = in(ymm_reg) input,
+            ones = in(ymm_reg) _mm256_set1_epi16(1),
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn chain_link(mut chain: __m256i, codes: __m256i, input: __m256i) -> __m256i {
+    // SAFETY: AVX2 instructions on the declared registers.
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {codes}, {input}",
+            "vpaddw {chain}, {chain}, {products}",
+            chain = inout(ymm_reg) chain,
+            products = out(ymm_reg) _,
+            codes = in(ymm_reg) codes,
+            input = in(ymm_reg) input,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    chain
+}

@@ -1,0 +1,42 @@
+//! Vector functions built from the primitive operations.
+
+use std::f64::consts::LN_2;
+
+use super::{LANES, Simd};
+
+/// The Taylor coefficients of `2^x`. On `-0.5..=0.5` seven of them are as exact as a float32.
+const EXP2_SERIES: [f32; 7] = {
+    let (mut series, mut term, mut power) = ([0.0; 7], 1.0, 0);
+    while power < series.len() {
+        series[power] = term as f32;
+        power += 1;
+        term *= LN_2 / power as f64;
+    }
+    series
+};
+
+/// `2^x`: exactly 1 at 0, exactly 0 from -127 down to negative infinity, and finite however large `x` is.
+#[inline(always)]
+pub(crate) fn exp2<S: Simd>(s: S, x: S::Floats) -> S::Floats {
+    // Adding 1.5 * 2^23 rounds to an integer and leaves it, plus the exponent's bias, in the low bits.
+    let rounder = s.splat(12_582_912.0 + 127.0);
+    let x = s.min(s.splat(127.0), s.max(s.splat(-127.0), x));
+    let shifted = s.add(x, rounder);
+    let fraction = s.sub(x, s.sub(shifted, rounder));
+    let mut series = s.splat(EXP2_SERIES[6]);
+    for power in 1..=6 {
+        series = s.mul_add(series, fraction, s.splat(EXP2_SERIES[6 - power]));
+    }
+    s.mul(series, s.as_floats(s.shift_left(s.as_bits(shifted), 23)))
+}
+
+/// The first 16 of `values`, with zeros where there are fewer.
+#[inline(always)]
+pub(crate) fn load_padded<S: Simd>(s: S, values: &[f32]) -> S::Floats {
+    if let Some(whole) = values.first_chunk() {
+        return s.load(whole);
+    }
+    let mut padded = [0.0; LANES];
+    padded[..values.len()].copy_from_slice(values);
+    s.load(&padded)
+}

@@ -1,0 +1,134 @@
+//! Vectors of 16 lanes of 32 bits, on each instruction set.
+//!
+//! Sixteen lanes are two AVX2 registers or four NEON ones, so kernels never loop over a vector width.
+//!
+//! An intrinsic compiles to its instruction only inside a function that enables its feature. Kernels therefore enter
+//! through [`vectorized!`], and everything that they call is `#[inline(always)]`.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod math;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod native;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2;
+use half::f16;
+pub(crate) use math::{exp2, load_padded};
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
+pub(crate) use portable::Portable;
+
+/// The lanes of a vector.
+pub const LANES: usize = 16;
+
+/// A vector of floats in memory.
+pub(crate) type Lanes = [f32; LANES];
+
+/// The vector operations of one instruction set. Holding a value of the type proves that the processor has it.
+pub(crate) trait Simd: Copy {
+    /// 16 floats.
+    type Floats: Copy;
+    /// 16 words of 32 bits, which some operations read as 4 bytes each.
+    type Words: Copy;
+
+    /// Calls `body` in a function of its own that has this instruction set enabled.
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R;
+    /// Hints that the cache line at `address` will be read soon. Any address is harmless.
+    fn prefetch(self, address: *const u8);
+
+    fn splat(self, value: f32) -> Self::Floats;
+    fn load(self, values: &Lanes) -> Self::Floats;
+    fn store(self, vector: Self::Floats) -> Lanes;
+    fn load_f16(self, values: &[f16; LANES]) -> Self::Floats;
+    /// Rounds to nearest, ties to even.
+    fn store_f16(self, vector: Self::Floats) -> [f16; LANES];
+
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + c`, fused where the hardware can.
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// A NaN in `b` comes through.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// A NaN in `b` comes through.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn reduce_sum(self, vector: Self::Floats) -> f32;
+    fn reduce_max(self, vector: Self::Floats) -> f32;
+
+    /// To the nearest signed integers, ties to even.
+    fn round(self, vector: Self::Floats) -> Self::Words;
+    /// From signed integers.
+    fn convert(self, vector: Self::Words) -> Self::Floats;
+    fn as_bits(self, vector: Self::Floats) -> Self::Words;
+    fn as_floats(self, vector: Self::Words) -> Self::Floats;
+
+    fn splat_word(self, word: u32) -> Self::Words;
+    fn load_words(self, bytes: &[u8; 4 * LANES]) -> Self::Words;
+    fn store_words(self, vector: Self::Words) -> [u8; 4 * LANES];
+    fn widen_u8(self, values: &[u8; LANES]) -> Self::Words;
+    fn widen_u16(self, values: &[u16; LANES]) -> Self::Words;
+    /// The lanes, which are within the range of `i8`, as 16 bytes.
+    fn narrow_i8(self, vector: Self::Words) -> [u32; 4];
+    fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn or(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn xor(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn shift_left(self, vector: Self::Words, bits: usize) -> Self::Words;
+    /// Shifts in zeros.
+    fn shift_right(self, vector: Self::Words, bits: usize) -> Self::Words;
+    /// Replaces each byte, which is below 16, by its entry of `table`.
+    fn lookup(self, table: &[u8; 16], vector: Self::Words) -> Self::Words;
+    /// Sum `i` covers lanes `i`, `i + 4`, `i + 8` and `i + 12`.
+    fn sum_by_quad_position(self, vector: Self::Words) -> [i32; 4];
+
+    /// Adds to each lane the dot product of its 4 signed bytes in `codes` and in `input`, which holds no -128.
+    fn dot_signed(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words;
+
+    /// One link of a chain: a cheaper [`Simd::dot_signed`] for unsigned codes below 64.
+    ///
+    /// A chain may keep its sums in 16 bits, letting them wrap on the way. It is exact if the final sum is certain to
+    /// fit: if its links times the largest `|code - zero|` are at most 129, where [`Simd::chain_start`] took off `zero`.
+    #[inline(always)]
+    fn chain_link(self, chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+        self.dot_signed(chain, codes, input)
+    }
+
+    /// The word whose splat starts a chain at the sum of `terms`, which are by byte position within a word.
+    #[inline(always)]
+    fn chain_start(self, terms: [i32; 4]) -> u32 {
+        (terms[0] + terms[1] + terms[2] + terms[3]) as u32
+    }
+
+    /// The signed 32-bit sums of a chain.
+    #[inline(always)]
+    fn chain_end(self, chain: Self::Words) -> Self::Words {
+        chain
+    }
+}
+
+/// Evaluates `$body` through [`Simd::enter`]. Nesting it keeps a hot loop in a function with registers of its own.
+macro_rules! vectorized {
+    ($s:expr, $body:expr) => {
+        $crate::simd::Simd::enter(
+            $s,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use vectorized;
+
+/// Repeats `$body` for each listed value, since the compiler will not unroll a loop with a large body.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),+] $body:block) => {
+        $({
+            let $index: usize = $value;
+            $body
+        })+
+    };
+}
+pub(crate) use unrolled;

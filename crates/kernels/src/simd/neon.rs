@@ -1,0 +1,134 @@
+//! 64-bit Arm with the dot-product extension.
+
+use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
+
+use bytemuck::cast;
+use half::f16;
+
+use super::{
+    LANES, Lanes, Simd,
+    native::{methods, plain_loads_and_stores},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neon(());
+
+impl Neon {
+    pub(crate) fn detect() -> Option<Self> {
+        (is_aarch64_feature_detected!("neon") && is_aarch64_feature_detected!("dotprod")).then_some(Self(()))
+    }
+}
+
+/// Applies an intrinsic to all four registers of its vector arguments.
+macro_rules! each {
+    ($intrinsic:expr, $($vector:expr),+) => {
+        [$intrinsic($($vector[0]),+), $intrinsic($($vector[1]),+), $intrinsic($($vector[2]),+), $intrinsic($($vector[3]),+)]
+    };
+}
+
+impl Simd for Neon {
+    type Floats = [float32x4_t; 4];
+    type Words = [int32x4_t; 4];
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "neon,dotprod")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` exists only where the features were detected.
+        unsafe { enabled(body) }
+    }
+
+    plain_loads_and_stores!();
+
+    methods! {
+        fn prefetch(address: *const u8) -> () {
+            asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+        }
+
+        fn splat(value: f32) -> Self::Floats { [vdupq_n_f32(value); 4] }
+        fn load_f16(values: &[f16; LANES]) -> Self::Floats {
+            let quarters: [uint16x4_t; 4] = cast(*values);
+            each!(vcvt_f32_f16, each!(vreinterpret_f16_u16, quarters))
+        }
+        fn store_f16(vector: Self::Floats) -> [f16; LANES] {
+            let quarters = each!(vcvt_f16_f32, vector);
+            cast(each!(vreinterpret_u16_f16, quarters))
+        }
+
+        fn add(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vaddq_f32, a, b) }
+        fn sub(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vsubq_f32, a, b) }
+        fn mul(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vmulq_f32, a, b) }
+        fn div(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vdivq_f32, a, b) }
+        fn max(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vmaxq_f32, a, b) }
+        fn min(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vminq_f32, a, b) }
+        fn mul_add(a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats { each!(vfmaq_f32, c, a, b) }
+        fn reduce_sum(vector: Self::Floats) -> f32 {
+            vaddvq_f32(vaddq_f32(vaddq_f32(vector[0], vector[1]), vaddq_f32(vector[2], vector[3])))
+        }
+        fn reduce_max(vector: Self::Floats) -> f32 {
+            vmaxvq_f32(vmaxq_f32(vmaxq_f32(vector[0], vector[1]), vmaxq_f32(vector[2], vector[3])))
+        }
+
+        fn round(vector: Self::Floats) -> Self::Words { each!(vcvtnq_s32_f32, vector) }
+        fn convert(vector: Self::Words) -> Self::Floats { each!(vcvtq_f32_s32, vector) }
+        fn as_bits(vector: Self::Floats) -> Self::Words { each!(vreinterpretq_s32_f32, vector) }
+        fn as_floats(vector: Self::Words) -> Self::Floats { each!(vreinterpretq_f32_s32, vector) }
+
+        fn splat_word(word: u32) -> Self::Words { [vdupq_n_s32(word as i32); 4] }
+        fn widen_u8(values: &[u8; LANES]) -> Self::Words {
+            let bytes: uint8x16_t = cast(*values);
+            let (low, high) = (vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes));
+            cast([vmovl_u16(vget_low_u16(low)), vmovl_high_u16(low), vmovl_u16(vget_low_u16(high)), vmovl_high_u16(high)])
+        }
+        fn widen_u16(values: &[u16; LANES]) -> Self::Words {
+            let quarters: [uint16x4_t; 4] = cast(*values);
+            cast(each!(vmovl_u16, quarters))
+        }
+        fn narrow_i8(vector: Self::Words) -> [u32; 4] {
+            let low = vmovn_high_s32(vmovn_s32(vector[0]), vector[1]);
+            let high = vmovn_high_s32(vmovn_s32(vector[2]), vector[3]);
+            cast(vmovn_high_s16(vmovn_s16(low), high))
+        }
+        fn and(a: Self::Words, b: Self::Words) -> Self::Words { each!(vandq_s32, a, b) }
+        fn or(a: Self::Words, b: Self::Words) -> Self::Words { each!(vorrq_s32, a, b) }
+        fn xor(a: Self::Words, b: Self::Words) -> Self::Words { each!(veorq_s32, a, b) }
+        fn shift_left(vector: Self::Words, bits: usize) -> Self::Words {
+            each!(vshlq_s32, vector, [vdupq_n_s32(bits as i32); 4])
+        }
+        fn shift_right(vector: Self::Words, bits: usize) -> Self::Words {
+            let unsigned: [uint32x4_t; 4] = cast(vector);
+            cast(each!(vshlq_u32, unsigned, [vdupq_n_s32(-(bits as i32)); 4]))
+        }
+        fn lookup(table: &[u8; 16], vector: Self::Words) -> Self::Words {
+            let (table, indices): (uint8x16_t, [uint8x16_t; 4]) = (cast(*table), cast(vector));
+            cast(each!(vqtbl1q_u8, [table; 4], indices))
+        }
+        fn sum_by_quad_position(vector: Self::Words) -> [i32; 4] {
+            cast(vaddq_s32(vaddq_s32(vector[0], vector[1]), vaddq_s32(vector[2], vector[3])))
+        }
+
+        fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+            each!(sdot, sums, codes, input)
+        }
+    }
+}
+
+/// Stable Rust has no intrinsic for this instruction.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut sums: int32x4_t, codes: int32x4_t, input: int32x4_t) -> int32x4_t {
+    // SAFETY: one instruction of the enabled feature, on the declared registers.
+    unsafe {
+        asm!(
+            "sdot {sums:v}.4s, {codes:v}.16b, {input:v}.16b",
+            sums = inout(vreg) sums,
+            codes = in(vreg) codes,
+            input = in(vreg) input,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
