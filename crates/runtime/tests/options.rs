@@ -1,0 +1,66 @@
+//! How settings resolve, and which encoding each weight gets.
+
+use hotshoe_graph::{Builder, Graph, Op, Projection, StepValues};
+use hotshoe_params::ParameterIndex;
+use hotshoe_runtime::{CompileOptions, Settings, WeightType, Weights};
+use hotshoe_tensor::{DType, Tensor};
+
+/// An embedding, one inner matrix and an output head.
+fn model(width: usize) -> (Graph, ParameterIndex) {
+    let (mut builder, mut index) = (Builder::new(""), ParameterIndex::new());
+    let step = StepValues::declare(&mut builder);
+    let [table, inner, head] = [("table", 2), ("inner", width), ("head", 2)].map(|(key, rows)| {
+        index.insert_tensor(key, Tensor::from_bytes(DType::BF16, &[rows, width], vec![0; 2 * rows * width]).unwrap());
+        builder.weight(key, &[rows, width]).unwrap()
+    });
+    let mut input = builder.push(Op::Embedding { table, ids: step.tokens }).unwrap();
+    for weight in [inner, head] {
+        let projections = vec![Projection { weight, bias: None }];
+        input = builder.push(Op::MatMul { input, projections, residual: None }).unwrap();
+    }
+    (builder.finish(&[("logits", input)]).unwrap(), index)
+}
+
+#[test]
+fn encodings_follow_the_width_and_keep_the_vocabulary_precise() {
+    let cases = [
+        (None, 256, "bfloat16", "bfloat16"),
+        (Some("float32"), 40, "float32", "float32"),
+        (Some("int8"), 64, "int8", "int8"),
+        (Some("q4_0"), 256, "q4_0", "q6_k"),
+        (Some("Q4_K"), 256, "q4_k", "q6_k"),
+        (Some("q4_k"), 96, "q5_0", "q8_0"),
+        (Some("q5_k"), 96, "q8_0", "q8_0"),
+        (Some("q8_0"), 40, "bfloat16", "bfloat16"),
+    ];
+    for (asked, width, inner, outer) in cases {
+        let (graph, index) = model(width);
+        let weights = Weights::bind(&graph, &index, asked.map(|name| name.parse().unwrap())).unwrap();
+        let found: Vec<_> = weights.iter().map(|(_, weight)| weight.encoding().to_string()).collect();
+        assert_eq!(found, [outer, inner, outer], "{asked:?} at {width}");
+        assert_eq!(weights.main_encoding().unwrap().to_string(), inner);
+    }
+}
+
+#[test]
+fn a_misshapen_weight_is_named() {
+    let message = Weights::bind(&model(32).0, &model(64).1, None).unwrap_err().to_string();
+    assert_eq!(message, "weight `table` has shape [2, 64], but the model needs [2, 32]");
+}
+
+#[test]
+fn defaults_come_from_the_model_and_bad_values_are_refused() {
+    let options = CompileOptions::resolve(&Settings::default(), 100).unwrap();
+    assert_eq!((options.context, options.prefill_chunk), (100, 100));
+    let cases = [
+        (Settings::default().threads(0), "threads is 0"),
+        (Settings::default().threads(5000), "at most 1024"),
+        (Settings::default().prefill_chunk(0), "prefill_chunk is 0"),
+        (Settings::default().context(101), "context is 101, but the model supports 100"),
+    ];
+    for (settings, expected) in cases {
+        let message = CompileOptions::resolve(&settings, 100).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!("q9".parse::<WeightType>().unwrap_err().to_string().contains("q4_k, q4_0"));
+}
