@@ -33,3 +33,21 @@ def require_program():
         give_up(f"needs {name} (apt-get install {package})")
 
     return require
+
+
+@pytest.fixture(scope="session")
+def byte_tokenizer():
+    """Makes a `transformers` tokenizer with a token for each byte and a plain chat template, to go with a tiny model."""
+    import tokenizers
+    import transformers
+
+    def make():
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({byte: id for id, byte in enumerate(alphabet)}, []))
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = tokenizers.decoders.ByteLevel()
+        template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+        template += "{% if add_generation_prompt %}<assistant>{% endif %}"
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template)
+
+    return make

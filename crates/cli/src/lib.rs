@@ -1,1 +1,95 @@
-//! The hotshoe command.
+//! The `hotshoe` command, as a library so that the Python package can install it too.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod chat;
+mod flags;
+mod input;
+mod output;
+mod perplexity;
+mod progress;
+mod run;
+
+use std::{
+    ffi::OsString,
+    panic::{self, AssertUnwindSafe},
+};
+
+use clap::Parser;
+use hotshoe::{Error, ErrorKind};
+
+use crate::output::Failure;
+pub use crate::progress::ProgressDisplay;
+
+/// Runs language models from the files that you already have.
+#[derive(Parser)]
+#[command(name = "hotshoe", version, arg_required_else_help = true)]
+enum Command {
+    /// Answer one prompt
+    Run(run::Run),
+    /// Hold a conversation
+    Chat(chat::Chat),
+    /// Measure the speed of reading prompts and of generating
+    Bench(bench::Bench),
+    /// Measure how well a model predicts a text
+    Perplexity(perplexity::Perplexity),
+}
+
+/// Runs a command line, whose first word is the program. The exit status is 0, 1 for a failure or 2 for wrong usage.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        Err(usage) => {
+            usage.print().ok();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let outcome = catch_panic(|| match command {
+        Command::Run(run) => run.run(),
+        Command::Chat(chat) => chat.run(),
+        Command::Bench(bench) => bench.run(),
+        Command::Perplexity(perplexity) => perplexity.run(),
+    });
+    match outcome.unwrap_or_else(|panic| Err(panic.into())) {
+        Ok(()) | Err(Failure::ClosedPipe) => 0,
+        Err(Failure::Error(error)) => {
+            output::remark(format_args!("error: {error}"));
+            1
+        }
+    }
+}
+
+/// Runs `work`, and turns a panic into an error.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> hotshoe::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Error::new(ErrorKind::Internal, format!("a bug in Hotshoe, please report it: {}", message.unwrap_or("a panic")))
+    })
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn no_flags_clash() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn a_panic_becomes_an_error_with_its_message() {
+        let count = 3;
+        for error in [catch_panic(|| panic!("3 too many")), catch_panic(|| panic!("{count} too many"))] {
+            let error: Error = error.map(|()| ()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Internal);
+            assert!(error.to_string().ends_with("3 too many"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The flags that commands share: a flag for each setting and each option, of the same name.
+
+use std::{path::PathBuf, str::FromStr};
+
+use clap::{
+    ArgAction, Args,
+    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+};
+use hotshoe::{Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights};
+
+use crate::ProgressDisplay;
+
+const SETTINGS: &str = "Settings";
+const OPTIONS: &str = "Generation (defaults come from the model, else greedy)";
+const TEMPLATE: &str = "Chat template";
+
+#[derive(Args)]
+pub struct ModelFlags {
+    /// A hub id (owner/name, or owner/name:Q4_K_M for a GGUF), a Hugging Face folder or a GGUF file
+    pub model: PathBuf,
+    /// The branch, tag or commit of a hub id
+    #[arg(long, help_heading = SETTINGS)]
+    revision: Option<String>,
+    /// The device
+    #[arg(long, help_heading = SETTINGS, ignore_case = true, value_parser = choice(Backend::ALL, Backend::name))]
+    backend: Option<Backend>,
+    /// Convert the matrices as they load [default: as stored]
+    #[arg(long, help_heading = SETTINGS, value_name = "TYPE")]
+    #[arg(ignore_case = true, value_parser = choice(Weights::ALL, Weights::name))]
+    weights: Option<Weights>,
+    /// Let a matmul over quantized weights round its input to int8 [default: true]
+    #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    quantize_activations: Option<bool>,
+    /// The precision of the KV cache [default: float16]
+    #[arg(long, help_heading = SETTINGS, value_name = "TYPE")]
+    #[arg(ignore_case = true, value_parser = choice(KvCacheType::ALL, KvCacheType::name))]
+    kv_cache: Option<KvCacheType>,
+    /// The most tokens in one sequence [default: what the model supports]
+    #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
+    context: Option<usize>,
+    /// The most prompt tokens in one step
+    #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
+    prefill_chunk: Option<usize>,
+    /// The most threads in a step [default: the cores that affinity and the cgroup quota allow]
+    #[arg(short, long, help_heading = SETTINGS, value_name = "N")]
+    threads: Option<usize>,
+    /// Map the model's files while loading; false reads them into memory [default: true]
+    #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    mmap: Option<bool>,
+}
+
+impl ModelFlags {
+    pub fn load(&self) -> Result<Generator> {
+        let mut settings = Settings::default();
+        settings.backend = self.backend.unwrap_or(settings.backend);
+        settings.weights = self.weights;
+        settings.quantize_activations = self.quantize_activations.unwrap_or(settings.quantize_activations);
+        settings.kv_cache = self.kv_cache.unwrap_or(settings.kv_cache);
+        settings.context = self.context;
+        settings.prefill_chunk = self.prefill_chunk;
+        settings.threads = self.threads;
+        settings.mmap = self.mmap.unwrap_or(settings.mmap);
+
+        let model = self.revision.iter().fold(Model::from(&self.model), Model::revision);
+        let display = ProgressDisplay::default();
+        Generator::load_with_progress(model, &settings, &|progress| {
+            display.show(progress);
+            Ok(())
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct OptionFlags {
+    /// The most tokens to generate
+    #[arg(short = 'n', long, help_heading = OPTIONS, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Do not end before this many tokens
+    #[arg(long, help_heading = OPTIONS, value_name = "N")]
+    min_tokens: Option<usize>,
+    /// Divide the logits by this; 0 is greedy
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    temperature: Option<f32>,
+    /// Sample among this many of the likeliest tokens; 0 is all
+    #[arg(long, help_heading = OPTIONS, value_name = "N")]
+    top_k: Option<usize>,
+    /// Sample among the likeliest tokens that hold this share of the probability
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    top_p: Option<f32>,
+    /// Sample among the tokens with at least this share of the likeliest one's probability
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    min_p: Option<f32>,
+    /// Make sampling repeatable
+    #[arg(long, help_heading = OPTIONS, value_name = "N")]
+    seed: Option<u64>,
+    /// End the reply at this text; may be repeated
+    #[arg(long, help_heading = OPTIONS, value_name = "TEXT", allow_hyphen_values = true, action = ArgAction::Append)]
+    stop: Vec<String>,
+    /// Treat end tokens like any other
+    #[arg(long, help_heading = OPTIONS)]
+    ignore_eos: bool,
+    /// Scale down the tokens that the prompt or reply holds; 1 is off
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    repetition_penalty: Option<f32>,
+    /// Subtract this from the logit of each token that the reply holds
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    presence_penalty: Option<f32>,
+    /// Subtract this from a token's logit for each time that the reply holds it
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    frequency_penalty: Option<f32>,
+    /// Never repeat a run of this many tokens; 0 is off
+    #[arg(long, help_heading = OPTIONS, value_name = "N")]
+    no_repeat_ngram_size: Option<usize>,
+    /// Add to a token's logit, where -inf bans it; may be repeated
+    #[arg(long, help_heading = OPTIONS, value_name = "ID=BIAS", value_parser = token_and_bias)]
+    logit_bias: Vec<(u32, f32)>,
+    /// Drop the start of a prompt that is too long, rather than fail
+    #[arg(long, help_heading = OPTIONS)]
+    truncate: bool,
+
+    /// A system message to open the conversation with
+    #[arg(long, help_heading = TEMPLATE, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// Jinja source to use in place of the model's template, or the name of one of its templates
+    #[arg(long, help_heading = TEMPLATE, value_name = "JINJA")]
+    pub chat_template: Option<String>,
+    /// More variables for the template, such as '{"enable_thinking": false}'
+    #[arg(long, help_heading = TEMPLATE, value_name = "JSON")]
+    template_args: Option<String>,
+}
+
+impl OptionFlags {
+    /// Checked, so that a mistake does not wait for a download.
+    pub fn options(&self) -> Result<GenerateOptions> {
+        let mut options = GenerateOptions::default().stop(&self.stop).logit_bias(self.logit_bias.iter().copied());
+        options.max_tokens = self.max_tokens;
+        options.min_tokens = self.min_tokens.unwrap_or_default();
+        options.temperature = self.temperature;
+        options.top_k = self.top_k;
+        options.top_p = self.top_p;
+        options.min_p = self.min_p;
+        options.seed = self.seed;
+        options.ignore_eos = self.ignore_eos;
+        options.repetition_penalty = self.repetition_penalty;
+        options.presence_penalty = self.presence_penalty.unwrap_or_default();
+        options.frequency_penalty = self.frequency_penalty.unwrap_or_default();
+        options.no_repeat_ngram_size = self.no_repeat_ngram_size;
+        options.truncate = self.truncate;
+        options.chat = self.chat_template.iter().fold(options.chat, ChatOptions::chat_template);
+        if let Some(json) = &self.template_args {
+            options.chat = options.chat.template_args_json(json)?;
+        }
+        options.validate()?;
+        Ok(options)
+    }
+
+    /// Whether any flag that only a conversation can honour was given.
+    pub fn ask_for_chat(&self) -> bool {
+        self.system.is_some() || self.chat_template.is_some() || self.template_args.is_some()
+    }
+}
+
+/// Parses one of an enum's names, and lists them in the help.
+fn choice<T>(all: &[T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse())
+}
+
+fn token_and_bias(text: &str) -> Result<(u32, f32), &'static str> {
+    let pair = text.split_once('=').and_then(|(id, bias)| id.parse().ok().zip(bias.parse().ok()));
+    pair.ok_or("it must be a token id and a number, such as 1234=-2.5")
+}

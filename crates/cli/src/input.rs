@@ -1,0 +1,83 @@
+//! Text from a file or stdin, the same with or without a byte-order mark and with either line ending.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use hotshoe::{Error, ErrorKind, Result};
+
+const BLOCK_BYTES: u64 = 1 << 16;
+
+pub struct TextReader {
+    name: PathBuf,
+    source: Box<dyn Read>,
+    /// The end of the last block, where it may be part of a character or of a CRLF.
+    held: Vec<u8>,
+    /// The bytes before `held`.
+    offset: usize,
+}
+
+impl TextReader {
+    /// No path, or `-`, is stdin.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        Ok(match path.filter(|path| *path != "-") {
+            Some(path) => Self::new(path, File::open(path).map_err(|error| Error::io(path, error))?),
+            None => Self::new(Path::new("standard input"), io::stdin()),
+        })
+    }
+
+    pub fn new(name: &Path, source: impl Read + 'static) -> Self {
+        Self { name: name.into(), source: Box::new(source), held: Vec::new(), offset: 0 }
+    }
+
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
+    /// Appends about 64 KiB to `text`, and tells whether there may be more.
+    pub fn read_block(&mut self, text: &mut String) -> Result<bool> {
+        let read = self.source.by_ref().take(BLOCK_BYTES).read_to_end(&mut self.held);
+        let more = read.map_err(|error| Error::io(&self.name, error))? as u64 == BLOCK_BYTES;
+        let mut valid = self.held.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        if str::from_utf8(&self.held[valid.len()..]).is_err_and(|error| !more || error.error_len().is_some()) {
+            let (name, offset) = (self.name.display(), self.offset + valid.len());
+            let message = format!("{name}: the byte at offset {offset} is not UTF-8; save the text as UTF-8");
+            return Err(Error::new(ErrorKind::Malformed, message));
+        }
+        if more {
+            valid = valid.strip_suffix('\r').unwrap_or(valid);
+        }
+        let block = valid.strip_prefix('\u{feff}').filter(|_| self.offset == 0).unwrap_or(valid);
+        text.push_str(&block.replace("\r\n", "\n"));
+        self.offset += self.held.drain(..valid.len()).len();
+        Ok(more)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: impl Into<Vec<u8>>) -> Result<String> {
+        let (mut reader, mut text) = (TextReader::new(Path::new("t"), io::Cursor::new(bytes.into())), String::new());
+        while reader.read_block(&mut text)? {}
+        Ok(text)
+    }
+
+    #[test]
+    fn a_block_may_end_anywhere() {
+        for padding in BLOCK_BYTES as usize - 20..=BLOCK_BYTES as usize {
+            let clean = "a".repeat(padding) + "\n🦀\u{feff}é\r.\n";
+            assert!(read(format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap() == clean, "{padding}");
+        }
+    }
+
+    #[test]
+    fn other_encodings_are_refused_with_the_place() {
+        for bytes in [&b"caf\xe9 au lait"[..], b"caf\xc3"] {
+            assert!(read(bytes).unwrap_err().to_string().starts_with("t: the byte at offset 3 is not UTF-8"));
+        }
+    }
+}

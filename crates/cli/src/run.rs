@@ -1,0 +1,121 @@
+//! `hotshoe run`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use clap::Args;
+use hotshoe::{Completion, FinishReason, Generator, Message, Prompt, Result, Stream, TokenLogprobs};
+use serde_json::{Value, json};
+
+use crate::{
+    flags::{ModelFlags, OptionFlags},
+    input::TextReader,
+    invalid,
+    output::{Outcome, remark, write, write_line},
+};
+
+/// Far more than any context holds, and little enough that a wrong file is refused at once.
+const MAX_PROMPT_BYTES: usize = 16 << 20;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// What to ask [default: standard input]
+    prompt: Option<String>,
+    /// Read the prompt from a file
+    #[arg(short, long, conflicts_with = "prompt")]
+    file: Option<PathBuf>,
+    /// Continue the prompt as it is, without the chat template
+    #[arg(long, conflicts_with_all = ["system", "chat_template", "template_args"])]
+    raw: bool,
+    /// Print the whole completion as JSON
+    #[arg(long)]
+    json: bool,
+    /// Add each token's log-probability to the JSON, with those of the N likeliest tokens
+    #[arg(long, value_name = "N", requires = "json")]
+    logprobs: Option<usize>,
+    #[command(flatten)]
+    options: OptionFlags,
+}
+
+impl Run {
+    pub fn run(self) -> Outcome {
+        let mut options = self.options.options()?;
+        options.logprobs = self.logprobs;
+        let text = self.read_prompt()?;
+        let generator = self.model.load()?;
+        let is_chat = self.options.ask_for_chat() || (!self.raw && generator.tokenizer()?.has_chat_template());
+        let prompt = match is_chat {
+            true => {
+                Prompt::Messages(self.options.system.iter().map(Message::system).chain([Message::user(text)]).collect())
+            }
+            false => Prompt::Text(text),
+        };
+        let stream = generator.stream(prompt, &options)?;
+        if self.json {
+            return write_line(to_json(&stream.finish()?));
+        }
+        print_reply(&generator, stream, &mut String::new())
+    }
+
+    /// The line ending that closes a file's last line is not part of the prompt.
+    fn read_prompt(&self) -> Result<String> {
+        if let Some(prompt) = self.prompt.clone().filter(|prompt| prompt != "-") {
+            return Ok(prompt);
+        }
+        if self.file.is_none() && io::stdin().is_terminal() {
+            remark("Type the prompt, then Ctrl-D on a line of its own.");
+        }
+        let (mut reader, mut text) = (TextReader::open(self.file.as_deref())?, String::new());
+        while reader.read_block(&mut text)? && text.len() <= MAX_PROMPT_BYTES {}
+        let name = reader.name().display();
+        match text.strip_suffix('\n').unwrap_or(&text) {
+            "" => Err(invalid(format!("{name} is empty; give the prompt there or as an argument"))),
+            _ if text.len() > MAX_PROMPT_BYTES => {
+                Err(invalid(format!("{name} holds over {MAX_PROMPT_BYTES} bytes, which is the most that a prompt may")))
+            }
+            prompt => Ok(prompt.into()),
+        }
+    }
+}
+
+/// Prints a reply as it comes, and ends its line. `text` receives what was printed, even if the stream fails.
+pub fn print_reply(generator: &Generator, stream: Stream, text: &mut String) -> Outcome {
+    let mut ending = Ok(None);
+    for chunk in stream {
+        if let Ok(chunk) = &chunk {
+            write(&chunk.text)?;
+            text.push_str(&chunk.text);
+        }
+        ending = chunk.map(|chunk| chunk.completion);
+    }
+    if ending.is_ok() || !text.is_empty() {
+        write("\n")?;
+    }
+    let context = generator.info().context;
+    if let Some(Completion { finish_reason: FinishReason::Length, usage, .. }) = ending?
+        && usage.prompt_tokens + usage.completion_tokens == context
+    {
+        remark(format_args!("warning: the reply was cut off at the end of the context, which holds {context} tokens"));
+    }
+    Ok(())
+}
+
+/// The fields have the names that they have in Python and Rust.
+fn to_json(completion: &Completion) -> Value {
+    let entry = |entry: &TokenLogprobs| json!({"token_id": entry.token_id, "logprob": entry.logprob, "top": entry.top});
+    json!({
+        "text": completion.text,
+        "token_ids": completion.token_ids,
+        "finish_reason": completion.finish_reason.name(),
+        "logprobs": completion.logprobs.as_ref().map(|entries| entries.iter().map(entry).collect::<Vec<_>>()),
+        "usage": {
+            "prompt_tokens": completion.usage.prompt_tokens,
+            "completion_tokens": completion.usage.completion_tokens,
+            "cached_tokens": completion.usage.cached_tokens,
+        },
+    })
+}

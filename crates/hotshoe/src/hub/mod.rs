@@ -1,0 +1,135 @@
+//! Downloads models from the Hugging Face hub, into the cache that Python's `huggingface_hub` uses too.
+//!
+//! This is written on `ureq`, not `hf-hub`: up to 0.5 that crate cannot time out, cancel a download or use the
+//! system's certificates, and from 1.0 it brings tokio and 200 more crates.
+
+mod api;
+mod cache;
+mod download;
+mod environment;
+mod gguf;
+mod http;
+mod id;
+mod snapshot;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use hotshoe_tensor::{Error, ErrorKind, Result, bail, ensure, error};
+use hotshoe_text::Tokenizer;
+use serde::Deserialize;
+
+use self::{api::Api, cache::Cache, environment::Environment, id::Id, snapshot::Snapshot};
+use crate::Progress;
+
+const CONFIG: &str = "config.json";
+const GENERATION_CONFIG: &str = "generation_config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+/// How much of a model to download.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    /// The tokenizer and its chat template.
+    Tokenizer,
+    /// All that it takes to run.
+    Weights,
+}
+
+/// Whether `text` has the form `owner/name` or `owner/name:TAG`.
+pub fn is_id(text: &str) -> bool {
+    Id::parse(text).is_some()
+}
+
+/// Brings what is needed of a model into the cache, and gives its folder or, for an id with a tag, its GGUF file.
+///
+/// A complete cached copy is used when the hub cannot say what is newest. `progress` is called on this thread many
+/// times a second, also while nothing arrives (with a `total` of 0 outside a file); its error ends the download.
+pub fn fetch(
+    id: &str,
+    revision: Option<&str>,
+    needs: Needs,
+    progress: &dyn Fn(Progress) -> Result<()>,
+) -> Result<PathBuf> {
+    let id = Id::parse(id).ok_or_else(|| error!(InvalidArgument, "{id:?} is not a hub id such as owner/name"))?;
+    let revision = revision.unwrap_or("main");
+    ensure!(
+        id::is_plain_path(revision),
+        InvalidArgument,
+        "revision is {revision:?}, but must be a branch, tag or commit"
+    );
+    let environment = Environment::read()?;
+    let cache = Cache::new(&environment.cache, id.repository);
+
+    let cached = Snapshot::cached(&cache, id.repository, revision).and_then(|snapshot| select(&snapshot, &id, needs));
+    if environment.offline {
+        return cached.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => error!(Unavailable, "{error}, and HF_HUB_OFFLINE forbids downloading; unset it"),
+            _ => error,
+        });
+    }
+    if cached.is_ok() && id::is_commit(revision) {
+        return cached;
+    }
+
+    let api = Api::new(&environment, id.repository, progress);
+    let commit = match api.resolve(revision, cached.is_ok())? {
+        Ok(commit) => commit,
+        Err(error) => return cached.map_err(|_| error),
+    };
+    let path = select(&Snapshot::remote(&cache, &api, &commit)?, &id, needs)?;
+    // Last, so that an interrupted update leaves the previous version usable offline.
+    cache.set_commit(revision, &commit)?;
+    Ok(path)
+}
+
+/// Gets the files that are needed. The weights come last, once the config is known to be one that runs.
+fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
+    let repository = id.repository;
+    let ggufs = gguf::models(snapshot.names());
+    if let Some(tag) = id.tag {
+        let parts = gguf::choose(&ggufs, repository, tag)?;
+        let mut paths = parts.iter().map(|part| snapshot.get(part)).collect::<Result<Vec<_>>>()?;
+        return Ok(paths.swap_remove(0));
+    }
+
+    let essential = match needs {
+        Needs::Tokenizer => TOKENIZER,
+        Needs::Weights if snapshot.has(SHARD_INDEX) => SHARD_INDEX,
+        Needs::Weights => WEIGHTS,
+    };
+    if !snapshot.has(essential) && !ggufs.is_empty() {
+        bail!(InvalidArgument, "{repository} holds GGUF files; name one of: {}", gguf::choices(&ggufs, repository));
+    }
+    if needs == Needs::Weights {
+        snapshot.get(CONFIG)?;
+        hotshoe_models::check_folder(snapshot.folder())?;
+    }
+    for name in Tokenizer::FILES.iter().chain(&[GENERATION_CONFIG]).filter(|name| snapshot.has(name)) {
+        snapshot.get(name)?;
+    }
+    let path = snapshot.get(essential)?;
+    if essential == SHARD_INDEX {
+        for shard in shard_names(&path)? {
+            snapshot.get(&shard)?;
+        }
+    }
+    Ok(snapshot.folder().to_owned())
+}
+
+/// The files that a shard index names, each once.
+fn shard_names(path: &Path) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: HashMap<String, String>,
+    }
+
+    let text = fs::read_to_string(path).map_err(|error| Error::io(path, error))?;
+    let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| error!(Malformed, "{} is not a shard index: {error}", path.display()))?;
+    Ok(index.weight_map.into_values().collect())
+}

@@ -1,0 +1,128 @@
+//! `hs.Generator`.
+
+use std::sync::Arc;
+
+use hotshoe::{Info, Prompt};
+use pyo3::{prelude::*, types::PyDict};
+
+use crate::{
+    arguments::Argument,
+    completion::completion,
+    error::Raise,
+    interrupt::{self, detached},
+    model,
+    options::generate_options,
+    settings,
+    stream::Stream,
+    tensor::Tensor,
+    tokenizer::Tokenizer,
+};
+
+/// A language model that is ready to generate. Threads may share it.
+///
+/// `model` is a hub id, a Hugging Face folder, a GGUF file, or an open GGUF file or descriptor. Any field of
+/// `Settings` may be given as a keyword, and wins over `settings`.
+#[pyclass(module = "hotshoe", frozen, weakref)]
+pub struct Generator(hotshoe::Generator);
+
+#[pymethods]
+impl Generator {
+    #[new]
+    #[pyo3(signature = (model, *, revision=None, settings=None, **keywords))]
+    fn new(
+        model: &Bound<PyAny>,
+        revision: Option<&Bound<PyAny>>,
+        settings: Option<&Bound<PyAny>>,
+        keywords: Option<&Bound<PyDict>>,
+    ) -> PyResult<Self> {
+        let settings = settings::settings(model.py(), settings, keywords)?;
+        let generator = model::open(model, revision, |model, progress| {
+            hotshoe::Generator::load_with_progress(model, &settings, progress)
+        })?;
+        Ok(Self(generator.with_interrupt(Arc::new(interrupt::check))))
+    }
+
+    /// Continues a text or a list of token ids.
+    #[pyo3(signature = (prompt, **options))]
+    fn generate<'py>(
+        &self,
+        prompt: &Bound<'py, PyAny>,
+        options: Option<&Bound<PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.complete(prompt.py(), Argument::new("prompt", prompt).prompt()?, options)
+    }
+
+    /// The assistant's next turn in a conversation, which is a list of dicts with a `role` and a `content`.
+    #[pyo3(signature = (messages, **options))]
+    fn chat<'py>(&self, messages: &Bound<'py, PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+        self.complete(messages.py(), Argument::new("messages", messages).messages()?.into(), options)
+    }
+
+    /// The reply to a text, token ids or messages, a `Chunk` at a time. Leaving the loop cancels the request.
+    #[pyo3(signature = (prompt, **options))]
+    fn stream(&self, py: Python, prompt: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Stream> {
+        let (prompt, options) = (Argument::new("prompt", prompt).prompt()?, generate_options(options)?);
+        detached(py, || self.0.stream(prompt, &options)).map(Stream::new)
+    }
+
+    /// The logits after each token, as a float32 `Tensor` of shape `(len(token_ids), vocabulary)`.
+    fn logits(&self, py: Python, token_ids: &Bound<PyAny>) -> PyResult<Tensor> {
+        let token_ids = Argument::new("token_ids", token_ids).token_ids()?;
+        detached(py, || self.0.logits(&token_ids)).map(Tensor)
+    }
+
+    /// The model's tokenizer. A model that has none raises `FileNotFoundError`, and takes only token ids.
+    #[getter]
+    fn tokenizer(&self, py: Python) -> PyResult<Tokenizer> {
+        self.0.tokenizer().map(Tokenizer).or_raise(py)
+    }
+
+    /// What was loaded, with every default filled in.
+    #[getter]
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (info, dict) = (self.0.info(), PyDict::new(py));
+        dict.set_item("architecture", info.architecture)?;
+        dict.set_item("weights", info.weights)?;
+        dict.set_item("backend", info.backend.name())?;
+        dict.set_item("device", info.device)?;
+        dict.set_item("isa", info.isa)?;
+        dict.set_item("threads", info.threads)?;
+        dict.set_item("context", info.context)?;
+        dict.set_item("vocabulary", info.vocabulary)?;
+        dict.set_item("cache", info.cache)?;
+        dict.set_item("cache_path", info.cache_path.map(|path| path.into_os_string()))?;
+        dict.set_item("cache_reason", info.cache_reason)?;
+        Ok(dict)
+    }
+
+    /// Frees the model. What is in flight, and every later call, raises `AbortedError`.
+    fn close(&self, py: Python) -> PyResult<()> {
+        py.detach(|| hotshoe_cli::catch_panic(|| self.0.close())).or_raise(py)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __exit__(&self, py: Python, _kind: Py<PyAny>, _error: Py<PyAny>, _traceback: Py<PyAny>) -> PyResult<()> {
+        self.close(py)
+    }
+
+    fn __repr__(&self) -> String {
+        let Info { architecture, weights, backend, context, .. } = self.0.info();
+        format!("<hotshoe.Generator {architecture} weights={weights} backend={backend} context={context}>")
+    }
+}
+
+impl Generator {
+    fn complete<'py>(
+        &self,
+        py: Python<'py>,
+        prompt: Prompt,
+        options: Option<&Bound<PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = generate_options(options)?;
+        completion(py, detached(py, || self.0.generate(prompt, &options))?)
+    }
+}

@@ -1,0 +1,45 @@
+//! Long calls: they run without the GIL, answer Ctrl-C, and turn a panic into an ordinary error.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use hotshoe::{Error, ErrorKind, Result};
+use pyo3::prelude::*;
+
+use crate::error::Raise;
+
+/// Taking the GIL costs 5 ms when another thread is busy, so signals are looked for no more often than this.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// When to look for signals next. Python delivers them to its main thread alone, so elsewhere this is `None`.
+    static NEXT_CHECK: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// What a signal handler raised, while the Rust code that it interrupted returns.
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+/// Runs `work` without the GIL. If [`check`] ends it, the signal handler's own exception is raised.
+pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    // A loop in C, such as `list(stream)`, makes many short calls and never looks for signals itself.
+    py.check_signals()?;
+    let threading = py.import("threading")?;
+    let is_main =
+        threading.call_method0("get_ident")?.eq(threading.call_method0("main_thread")?.getattr("ident")?)?;
+    NEXT_CHECK.set(is_main.then(|| Instant::now() + INTERVAL));
+    let result = py.detach(|| hotshoe_cli::catch_panic(work)).and_then(|result| result);
+    RAISED.take().map_or_else(|| result.or_raise(py), Err)
+}
+
+/// Runs Python's signal handlers now and then, and fails if one raises. Cheap enough to call between ops.
+pub fn check() -> Result<()> {
+    if NEXT_CHECK.get().is_none_or(|next| Instant::now() < next) {
+        return Ok(());
+    }
+    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+    NEXT_CHECK.set(Some(Instant::now() + INTERVAL));
+    let Some(raised) = raised else { return Ok(()) };
+    RAISED.set(Some(raised));
+    Err(Error::new(ErrorKind::Aborted, "interrupted by a signal"))
+}

@@ -1,0 +1,46 @@
+//! `hotshoe._hotshoe`, the extension module. Plain values and the error classes are Python, in `python/hotshoe`.
+
+#![deny(unsafe_code)]
+
+mod arguments;
+mod completion;
+mod error;
+mod generator;
+mod interrupt;
+mod model;
+mod options;
+mod settings;
+mod stream;
+mod tensor;
+mod tokenizer;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _hotshoe {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        generator::Generator, settings::normalize_settings, stream::Stream, tensor::Tensor, tokenizer::Tokenizer,
+    };
+
+    /// Runs the command line and gives its exit status.
+    #[pyfunction]
+    fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| hotshoe_cli::run(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("DTYPES", hotshoe::DType::ALL.iter().map(|dtype| dtype.name()).collect::<Vec<_>>())
+    }
+}
+
+/// One of the package's classes that are written in Python.
+fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("hotshoe")?.getattr(name)
+}

@@ -1,0 +1,74 @@
+//! The `model` argument, and the progress of opening it.
+
+use std::{fs::File, path::PathBuf};
+
+use hotshoe::{Model, Progress, Result, Stage};
+use hotshoe_cli::ProgressDisplay;
+use pyo3::{
+    prelude::*,
+    types::{PyBool, PyInt},
+};
+
+use crate::{
+    arguments::Argument,
+    error::wrong_value,
+    interrupt::{self, detached},
+};
+
+/// Runs `load` on the model that the arguments name. Downloads show on a terminal, and Ctrl-C ends it.
+pub fn open<T: Send>(
+    model: &Bound<PyAny>,
+    revision: Option<&Bound<PyAny>>,
+    load: impl FnOnce(Model, &dyn Fn(Progress) -> Result<()>) -> Result<T> + Send,
+) -> PyResult<T> {
+    let py = model.py();
+    let mut model = name(Argument::new("model", model))?;
+    if let Some(revision) = revision {
+        model = model.revision(Argument::new("revision", revision).text()?);
+    }
+    detached(py, || {
+        let display = ProgressDisplay::default();
+        load(model, &|progress| {
+            match progress.stage {
+                Stage::Download => display.show(progress),
+                _ => display.clear(),
+            }
+            interrupt::check()
+        })
+    })
+}
+
+fn name(model: Argument) -> PyResult<Model> {
+    let (py, value) = (model.py(), model.value);
+    if let Ok(path) = value.extract::<PathBuf>() {
+        return Ok(path.into());
+    }
+    let descriptor = if value.is_instance_of::<PyInt>() && !value.is_instance_of::<PyBool>() {
+        Ok(value.clone())
+    } else if value.hasattr("fileno")? {
+        value.call_method0("fileno")
+    } else {
+        return Err(model.is_not("a hub id, a path, an open file or a descriptor"));
+    };
+    let not_open = |error: PyErr| wrong_value(py, format!("model is {value}, which is not an open file ({error})"));
+    descriptor.and_then(|descriptor| duplicate(&descriptor)).map(Model::from).map_err(not_open)
+}
+
+/// A handle of our own, so that the caller may close theirs.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn duplicate(descriptor: &Bound<PyAny>) -> PyResult<File> {
+    let copy = descriptor.py().import("os")?.call_method1("dup", (descriptor,))?.extract()?;
+    // SAFETY: `os.dup` has just opened this descriptor, and nothing else knows of it.
+    Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(copy) })
+}
+
+/// A handle of our own, so that the caller may close theirs.
+#[cfg(windows)]
+#[allow(unsafe_code)]
+fn duplicate(descriptor: &Bound<PyAny>) -> PyResult<File> {
+    let handle: usize = descriptor.py().import("msvcrt")?.call_method1("get_osfhandle", (descriptor,))?.extract()?;
+    // SAFETY: `get_osfhandle` has just found the handle open, and the GIL is still held.
+    let handle = unsafe { std::os::windows::io::BorrowedHandle::borrow_raw(handle as _) };
+    Ok(handle.try_clone_to_owned()?.into())
+}

@@ -1,0 +1,85 @@
+//! The keywords of `generate`, `chat`, `stream` and `render_chat`.
+
+use std::{collections::BTreeMap, mem};
+
+use hotshoe::{ChatOptions, GenerateOptions};
+use pyo3::{
+    prelude::*,
+    types::{PyDict, PyMapping, PyString},
+};
+
+use crate::{
+    arguments::{Argument, for_each_keyword},
+    error::Raise,
+};
+
+const OPTIONS: &[&str] = &[
+    "max_tokens",
+    "min_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "seed",
+    "stop",
+    "ignore_eos",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "no_repeat_ngram_size",
+    "logit_bias",
+    "logprobs",
+    "truncate",
+    "tools",
+    "add_generation_prompt",
+    "chat_template",
+    "template_args",
+];
+
+pub fn generate_options(keywords: Option<&Bound<PyDict>>) -> PyResult<GenerateOptions> {
+    let mut options = GenerateOptions::default();
+    for_each_keyword(keywords, "options", OPTIONS, |option| {
+        match option.name {
+            "max_tokens" => options.max_tokens = Some(option.count()?),
+            "min_tokens" => options.min_tokens = option.count()?,
+            "temperature" => options.temperature = Some(option.number()?),
+            "top_k" => options.top_k = Some(option.count()?),
+            "top_p" => options.top_p = Some(option.number()?),
+            "min_p" => options.min_p = Some(option.number()?),
+            "seed" => options.seed = Some(option.count()?),
+            "stop" if option.value.is_instance_of::<PyString>() => options.stop = vec![option.text()?],
+            "stop" => options.stop = option.each("a str or a list of them", |stop| stop.text())?,
+            "ignore_eos" => options.ignore_eos = option.flag()?,
+            "repetition_penalty" => options.repetition_penalty = Some(option.number()?),
+            "presence_penalty" => options.presence_penalty = option.number()?,
+            "frequency_penalty" => options.frequency_penalty = option.number()?,
+            "no_repeat_ngram_size" => options.no_repeat_ngram_size = Some(option.count()?),
+            "logit_bias" => options.logit_bias = logit_bias(option)?,
+            "logprobs" => {
+                options.logprobs = option.flag().map_or_else(|_| option.count().map(Some), |on| Ok(on.then_some(0)))?;
+            }
+            "truncate" => options.truncate = option.flag()?,
+            _ => options.chat = with_chat_option(mem::take(&mut options.chat), option)?,
+        }
+        Ok(())
+    })?;
+    Ok(options)
+}
+
+pub fn with_chat_option(chat: ChatOptions, option: Argument) -> PyResult<ChatOptions> {
+    match option.name {
+        "tools" => chat.tools_json(&option.json()?).or_raise(option.py()),
+        "add_generation_prompt" => Ok(chat.add_generation_prompt(option.flag()?)),
+        "chat_template" => Ok(chat.chat_template(option.text()?)),
+        _ => chat.template_args_json(&option.json()?).or_raise(option.py()),
+    }
+}
+
+fn logit_bias(option: Argument) -> PyResult<BTreeMap<u32, f32>> {
+    let biases = option.value.cast::<PyMapping>().map_err(|_| option.is_not("a dict from token id to bias"))?;
+    let read = |item: Bound<PyAny>| {
+        let id: u32 = Argument::new("a key of logit_bias", &item.get_item(0)?).count()?;
+        Ok((id, Argument::new(&format!("logit_bias[{id}]"), &item.get_item(1)?).number()?))
+    };
+    biases.items()?.iter().map(read).collect()
+}

@@ -1,0 +1,51 @@
+"""Element types."""
+
+from enum import StrEnum, auto
+
+
+class DType(StrEnum):
+    """How a tensor's elements are stored: one by one, or in GGUF's quantized blocks. Each equals its name."""
+
+    bool = auto()
+    uint8 = auto()
+    int8 = auto()
+    uint16 = auto()
+    int16 = auto()
+    uint32 = auto()
+    int32 = auto()
+    uint64 = auto()
+    int64 = auto()
+    float16 = auto()
+    bfloat16 = auto()
+    float32 = auto()
+    float64 = auto()
+    float8_e4m3fn = auto()
+    float8_e5m2 = auto()
+
+    q4_0 = auto()
+    q4_1 = auto()
+    q5_0 = auto()
+    q5_1 = auto()
+    q8_0 = auto()
+    q2_k = auto()
+    q3_k = auto()
+    q4_k = auto()
+    q5_k = auto()
+    q6_k = auto()
+    iq4_nl = auto()
+    iq4_xs = auto()
+    mxfp4 = auto()
+    q1_0 = auto()
+    q2_0 = auto()
+    q8_1 = auto()
+    q8_k = auto()
+    iq1_s = auto()
+    iq1_m = auto()
+    iq2_xxs = auto()
+    iq2_xs = auto()
+    iq2_s = auto()
+    iq3_xxs = auto()
+    iq3_s = auto()
+    tq1_0 = auto()
+    tq2_0 = auto()
+    nvfp4 = auto()
