@@ -50,6 +50,9 @@ pub struct Segment<'a> {
     pub keys: [&'a [u8]; SEGMENT_STRIPS],
     /// Likewise.
     pub values: [&'a [u8]; SEGMENT_STRIPS],
+    /// Where the keys start that are likely to be read next. They are fetched while the values are summed, as the
+    /// values are while the keys are scored, so that memory is never idle.
+    pub upcoming: &'a [u8],
 }
 
 /// One head of one token.
@@ -266,13 +269,7 @@ impl Tile<'_> {
             let mut keys = [&strips[0][square]; COLUMNS];
             for column in 0..COLUMNS {
                 keys[column] = &strips[column][square];
-                if COLUMNS > 1 {
-                    // Few rows mean decoding, where the cache comes from memory.
-                    prefetch_square(
-                        s,
-                        self.segment.values[first + column].as_ptr().cast::<Square<T>>().wrapping_add(square),
-                    );
-                }
+                prefetch_square::<S, T>(s, self.segment.values[first + column].as_ptr(), square);
             }
             accumulate(s, &mut sums, rows, keys);
         }
@@ -299,6 +296,7 @@ impl Tile<'_> {
             let mut values = [&squares[first]; COLUMNS];
             for column in 0..COLUMNS {
                 values[column] = &squares[first + column];
+                prefetch_square::<S, T>(s, self.segment.upcoming.as_ptr(), (first + column) * SEGMENT_STRIPS + strip);
             }
             accumulate(s, &mut sums, &weights[strip], values);
         }

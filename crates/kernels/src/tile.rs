@@ -52,17 +52,19 @@ pub(crate) fn accumulate<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: u
                 let factors = T::widen(s, &squares[column][step]);
                 for row in 0..ROWS {
                     sums[row][column] = s.mul_add(s.splat(rows[row][step]), factors, sums[row][column]);
+                    s.keep_order();
                 }
             }
         });
     }
 }
 
-/// Asks for the square at `address`, which need not exist.
+/// Asks for square `index` of those from `start` on, which need not exist.
 #[inline(always)]
-pub(crate) fn prefetch_square<S: Simd, T>(s: S, address: *const Square<T>) {
-    for line in 0..size_of::<Square<T>>() / 64 {
-        s.prefetch(address.cast::<u8>().wrapping_add(64 * line));
+pub(crate) fn prefetch_square<S: Simd, T>(s: S, start: *const u8, index: usize) {
+    let bytes = size_of::<Square<T>>();
+    for line in 0..bytes / 64 {
+        s.prefetch(start.wrapping_add(index * bytes + 64 * line));
     }
 }
 
@@ -71,7 +73,7 @@ pub(crate) fn prefetch_square<S: Simd, T>(s: S, address: *const Square<T>) {
 /// `$COLUMNS` is the vectors per row that suit it: few rows take two, so that enough sums hide each other's latency.
 macro_rules! with_tile_shape {
     ($rows:expr, |$ROWS:ident, $COLUMNS:ident| $body:expr) => {
-        $crate::tile::with_tile_shape!(@ $rows, $ROWS, $COLUMNS, $body, (1, 2), (2, 2), (3, 2), (4, 1), (5, 1), (6, 1))
+        $crate::tile::with_tile_shape!(@ $rows, $ROWS, $COLUMNS, $body, (1, 2), (2, 2), (3, 1), (4, 1), (5, 1), (6, 1))
     };
     (@ $rows:expr, $ROWS:ident, $COLUMNS:ident, $body:expr, $(($height:literal, $width:literal)),+) => {
         match $rows {

@@ -189,6 +189,13 @@ impl Attention<'_> {
             let slab = self.cache.slab(strip.slab);
             (strips.keys[index], strips.values[index]) = (&slab[strip.keys], &slab[strip.values]);
         }
+        let (kv_head, position) = match self.seen(job) {
+            seen if seen.end > end => (job.kv_head, end),
+            seen => ((job.kv_head + 1) % self.layer.kv_heads, seen.start),
+        };
+        let upcoming = self.layer.strip(kv_head, job.run.pages, position);
+        strips.upcoming = &self.cache.slab(upcoming.slab)[upcoming.keys];
+
         let mut queries: [Query; JOB_ROWS] = std::array::from_fn(|_| Query::default());
         for (query, row) in queries.iter_mut().zip(job.rows.clone()) {
             *query = Query { values: &self.queries[self.place(job, row)], visible: within(self.visible(job, row)) };

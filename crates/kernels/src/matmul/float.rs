@@ -74,7 +74,7 @@ fn tile<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: usize, const FROM_
             if FROM_MEMORY {
                 // Past the end of a panel, the next tile's panel follows.
                 let skip = if step + PREFETCH_SQUARES < depth { 0 } else { (COLUMNS - 1) * depth };
-                prefetch_square(s, std::ptr::from_ref(factors[column]).wrapping_add(PREFETCH_SQUARES + skip));
+                prefetch_square::<S, T>(s, factors[column].as_ptr().cast(), PREFETCH_SQUARES + skip);
             }
         }
         accumulate(s, &mut tile, rows, factors);

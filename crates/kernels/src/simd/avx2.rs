@@ -52,6 +52,7 @@ impl Simd for Avx2 {
     }
 
     methods! {
+        fn keep_order() -> () { asm!("", options(nostack, preserves_flags)) }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
         fn splat(value: f32) -> Self::Floats { [_mm256_set1_ps(value); 2] }
@@ -135,7 +136,7 @@ impl Simd for Avx2 {
 }
 
 // The two products are assembly because the compiler regroups long chains of integer additions into trees, whose
-// partial sums spill out of the 16 registers.
+// partial sums spill out of the 16 registers. They are not marked `pure`, which also keeps them in their order.
 
 /// `vpmaddubsw` wants one side unsigned and saturates at 16 bits, so the codes' signs move to the input.
 #[inline]
@@ -154,7 +155,7 @@ fn dot_signed(mut sums: __m256i, magnitudes: __m256i, codes: __m256i, input: __m
             codes = in(ymm_reg) codes,
             input = in(ymm_reg) input,
             ones = in(ymm_reg) _mm256_set1_epi16(1),
-            options(pure, nomem, nostack, preserves_flags),
+            options(nostack, preserves_flags),
         );
     }
     sums
@@ -172,7 +173,7 @@ fn chain_link(mut chain: __m256i, codes: __m256i, input: __m256i) -> __m256i {
             products = out(ymm_reg) _,
             codes = in(ymm_reg) codes,
             input = in(ymm_reg) input,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nostack, preserves_flags),
         );
     }
     chain

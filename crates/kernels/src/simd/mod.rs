@@ -40,6 +40,10 @@ pub(crate) trait Simd: Copy {
     /// Hints that the cache line at `address` will be read soon. Any address is harmless.
     fn prefetch(self, address: *const u8);
 
+    /// Keeps the compiler from moving work across this point. In a tile that fills the registers, loading ahead spills.
+    #[inline(always)]
+    fn keep_order(self) {}
+
     fn splat(self, value: f32) -> Self::Floats;
     fn load(self, values: &Lanes) -> Self::Floats;
     fn store(self, vector: Self::Floats) -> Lanes;
