@@ -3,17 +3,14 @@
 use std::{
     error::Error as _,
     fmt::{Display, Write},
-    sync::OnceLock,
     thread,
 };
 
 use hotshoe_tensor::{Error, Result, ensure, error};
-use minijinja::{AutoEscape, Environment, ErrorKind, Value, syntax::SyntaxConfig};
+use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig};
 use serde_json::Value as Json;
 
-use super::{Object, python, rewrite};
-
-const NAME: &str = "template";
+use super::{Object, program, python};
 
 /// Ten times the longest templates in use.
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -25,21 +22,20 @@ const FUEL_PER_INPUT_BYTE: u64 = 32;
 const FUEL_PER_MESSAGE_PAIR: u64 = 32;
 const MAX_FUEL: u64 = 100_000_000;
 
-/// The engine recurses over expressions and values, whose depth can grow with the source.
+/// The compiler recurses along a chain of operators, which can be as long as the source.
 const BASE_STACK_BYTES: usize = 16 << 20;
 const STACK_PER_SOURCE_BYTE: usize = 1 << 10;
 
-/// A template, compiled when it is first used.
+/// A template. It is compiled for each use, so a broken one does no harm before then.
 pub(super) struct Template {
     /// The file or key that it came from, for error messages.
     origin: String,
     source: String,
-    compiled: OnceLock<Result<Environment<'static>>>,
 }
 
 impl Template {
     pub fn new(origin: impl Display, source: &str) -> Self {
-        Self { origin: origin.to_string(), source: source.to_owned(), compiled: OnceLock::new() }
+        Self { origin: origin.to_string(), source: source.to_owned() }
     }
 
     pub fn render(&self, messages: &[Object], variables: &Object) -> Result<String> {
@@ -60,17 +56,12 @@ impl Template {
     }
 
     fn render_here(&self, messages: &[Object], variables: &Object) -> Result<String> {
-        let compiled = self.compiled.get_or_init(|| compile(&self.source).map_err(|error| self.explain(&error)));
-        let mut environment = compiled.clone()?;
-        environment.set_fuel(Some(fuel(messages, variables)));
-
+        let fuel = fuel(messages, variables);
         let messages = ("messages", messages.iter().map(python::from_json_object).collect());
         let variables = variables.iter().map(|(name, value)| (name.as_str(), python::from_json(value)));
-        let context = Value::from_pairs(variables.chain([messages]));
-        environment
-            .get_template(NAME)
-            .and_then(|template| template.render(context))
-            .map_err(|error| self.explain(&error))
+        let variables = Value::from_pairs(variables.chain([messages]));
+        let text = environment(fuel).and_then(|environment| program::run(environment, &self.source, variables));
+        text.map_err(|error| self.explain(&error))
     }
 
     fn explain(&self, error: &minijinja::Error) -> Error {
@@ -87,17 +78,14 @@ impl Template {
     }
 }
 
-fn compile(source: &str) -> Result<Environment<'static>, minijinja::Error> {
-    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+fn environment(fuel: u64) -> Result<Environment<'static>, minijinja::Error> {
     let mut environment = Environment::new();
-    environment.set_syntax(syntax.clone());
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_debug(false);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(fuel));
     environment.add_function("raise_exception", raise_exception);
     environment.add_function("strftime_now", strftime_now);
     python::install(&mut environment);
-    rewrite::install(&mut environment);
-    environment.add_template_owned(NAME, rewrite::rewrite(source, syntax)?)?;
     Ok(environment)
 }
 

@@ -3,8 +3,8 @@
 mod forms;
 mod jinja;
 mod message;
+mod program;
 mod python;
-mod rewrite;
 mod templates;
 
 use hotshoe_tensor::{Result, bail, ensure, error};

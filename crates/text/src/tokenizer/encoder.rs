@@ -93,9 +93,10 @@ impl Encoder {
         self.added.get_added_tokens_decoder().get(&id)
     }
 
-    pub fn token_count(&self) -> usize {
-        let outside_model = self.added.get_vocab().keys().filter(|token| self.model.token_to_id(token).is_none());
-        self.model.get_vocab_size() + outside_model.count()
+    /// One more than the highest id. Some vocabularies skip ids.
+    pub fn vocabulary_size(&self) -> usize {
+        let ids = self.model.get_vocab().into_values().chain(self.added.get_vocab().values().copied());
+        ids.max().map_or(0, |id| id as usize + 1)
     }
 }
 

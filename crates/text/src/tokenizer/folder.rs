@@ -48,7 +48,7 @@ pub(super) fn load(folder: &Path) -> Result<Parts> {
     let named_tokens: Vec<_> = named_tokens.into_iter().map(|(name, token)| (name, token.content)).collect();
     let id_of = |wanted| named_tokens.iter().find(|(name, _)| name == wanted).and_then(|(_, text)| encoder.id(text));
     Ok(Parts {
-        vocabulary_size: encoder.token_count(),
+        vocabulary_size: encoder.vocabulary_size(),
         bos_token: id_of("bos_token"),
         end_tokens: Vec::from_iter(id_of("eos_token")),
         templates: Templates::from_folder(folder, config.get("chat_template"), named_tokens),

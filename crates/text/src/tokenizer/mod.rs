@@ -104,7 +104,7 @@ impl Tokenizer {
         Ok(text)
     }
 
-    /// The number of tokens, added ones included.
+    /// One more than the highest token id, added tokens included.
     pub fn vocabulary_size(&self) -> usize {
         self.0.vocabulary_size
     }

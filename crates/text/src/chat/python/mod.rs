@@ -7,7 +7,7 @@ mod repr;
 use minijinja::{Environment, Error, ErrorKind, State, Value, value::ValueKind};
 use serde_json::Value as Json;
 
-pub(super) use self::json::json_text;
+pub(super) use self::{json::json_text, repr::str};
 use super::Object;
 
 /// How deep lists and dicts may nest: a little more than `serde_json` lets in.

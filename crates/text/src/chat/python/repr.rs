@@ -4,7 +4,7 @@ use minijinja::{Error, State, Value, value::ValueKind};
 
 use super::Writer;
 
-pub(super) fn str(state: &State, value: &Value) -> Result<String, Error> {
+pub(in crate::chat) fn str(state: &State, value: &Value) -> Result<String, Error> {
     if matches!(value.kind(), ValueKind::String | ValueKind::Undefined) {
         return Ok(value.to_string());
     }

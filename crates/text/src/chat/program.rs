@@ -1,0 +1,134 @@
+//! Compiles a template with `minijinja`, and amends the result so that it acts as Jinja does and stays bounded.
+//!
+//! The engine's fuel counts the slots of a list, not what is in them. Sixty rounds of `x = [x, x]` are therefore
+//! almost free, and printing `x` then never ends. So every list or dict that a template makes goes through
+//! [`snapshot`], which charges for all that it holds.
+
+use std::collections::BTreeMap;
+
+use minijinja::{
+    AutoEscape, Environment, Error, State, Value, functions,
+    machinery::{self, Instruction, Instructions, Token},
+    value::{Tuple, ValueKind},
+};
+
+use super::python::{self, MAX_DEPTH, invalid};
+
+// The functions that amended code calls. A template cannot spell these names, so it cannot replace them.
+const SNAPSHOT: &str = "<snapshot>";
+const SNAPSHOT_NAMESPACE: &str = "<snapshot namespace>";
+const CONCATENATE: &str = "<concatenate>";
+
+/// Filters that give back no more than they were given. Templates use them on the whole conversation in loops.
+const SELECTING_FILTERS: [&str; 8] =
+    ["select", "reject", "selectattr", "rejectattr", "list", "first", "last", "default"];
+
+pub(super) fn run(mut environment: Environment<'static>, source: &str, variables: Value) -> Result<String, Error> {
+    environment.add_function(SNAPSHOT, |state: &State, value: &Value| snapshot(state, value, 0));
+    environment.add_function(SNAPSHOT_NAMESPACE, |state: &State, value: &Value| {
+        functions::namespace(Some(snapshot(state, value, 0)?.into()))
+    });
+    environment.add_function(CONCATENATE, |state: &State, left: &Value, right: &Value| {
+        Ok(python::str(state, left)? + &python::str(state, right)?)
+    });
+
+    let source = prepare(&environment, source)?;
+    let template = environment.template_from_str(&source)?;
+    let compiled = machinery::get_compiled_template(&template);
+    let main = amend(&compiled.instructions);
+    let blocks: BTreeMap<_, _> = compiled.blocks.iter().map(|(&name, block)| (name, amend(block))).collect();
+
+    let mut text = String::new();
+    let mut output = machinery::make_string_output(&mut text);
+    machinery::eval(&environment, &main, variables, &blocks, &mut output, AutoEscape::None)?;
+    Ok(text)
+}
+
+/// Makes every line ending `\n`, as Jinja does. Turns each `generation` block, which marks text for training, into
+/// a `with` block: a scope and nothing more.
+fn prepare(environment: &Environment, source: &str) -> Result<String, Error> {
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    let tokens: Vec<_> = machinery::tokenize(&source, false, environment.syntax().clone()).collect::<Result<_, _>>()?;
+    let mut prepared = String::new();
+    let mut copied = 0;
+    for pair in tokens.windows(2) {
+        if let [(Token::BlockStart, _), (Token::Ident(word @ ("generation" | "endgeneration")), span)] = pair {
+            prepared.extend([&source[copied..span.start_offset as usize], &word.replace("generation", "with")]);
+            copied = span.end_offset as usize;
+        }
+    }
+    Ok(prepared + &source[copied..])
+}
+
+/// Puts each instruction's [`replacement`] in its place, keeping jumps and line numbers right.
+fn amend<'a>(original: &Instructions<'a>) -> Instructions<'a> {
+    use Instruction::*;
+    let groups: Vec<_> = (0..).map_while(|index| original.get(index)).map(replacement).collect();
+    let mut new_index = vec![0];
+    new_index.extend(groups.iter().scan(0, |end, group| {
+        *end += group.len() as u32;
+        Some(*end)
+    }));
+
+    let mut amended = Instructions::new(original.name(), original.source());
+    for (index, group) in (0..).zip(groups) {
+        for mut instruction in group {
+            if let Iterate(target)
+            | Jump(target)
+            | JumpIfFalse(target)
+            | JumpIfFalseOrPop(target)
+            | JumpIfTrueOrPop(target)
+            | BuildMacro(_, target, _) = &mut instruction
+            {
+                *target = new_index[*target as usize];
+            }
+            amended.add_with_line(instruction, original.get_line(index).unwrap_or(1) as u16);
+        }
+    }
+    amended
+}
+
+fn replacement<'a>(instruction: &Instruction<'a>) -> Vec<Instruction<'a>> {
+    use Instruction::*;
+    let (same, snapshot) = (instruction.clone(), CallFunction(SNAPSHOT, Some(1)));
+    match instruction {
+        // The engine's `~` spells some numbers unlike Python.
+        StringConcat => vec![CallFunction(CONCATENATE, Some(2))],
+        // The value lies under the namespace on the stack. Copying it rules out a namespace that holds itself.
+        SetAttr(_) => vec![Swap, snapshot, Swap, same],
+        CallFunction("namespace", _) => vec![same, CallFunction(SNAPSHOT_NAMESPACE, Some(1))],
+        ApplyFilter(name, ..) if SELECTING_FILTERS.contains(name) => vec![same],
+        BuildList(Some(_)) | BuildTuple(_) | BuildMap(_) | Add | Mul | Lookup("varargs" | "kwargs") => {
+            vec![same, snapshot]
+        }
+        ApplyFilter(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => vec![same, snapshot],
+        _ => vec![same],
+    }
+}
+
+/// A copy of `value` in plain lists and dicts, paid for in full and at most [`MAX_DEPTH`] deep.
+fn snapshot(state: &State, value: &Value, depth: usize) -> Result<Value, Error> {
+    if depth > MAX_DEPTH {
+        return Err(invalid(format!("a value is nested more than {MAX_DEPTH} deep")));
+    }
+    let copy = |item: Value| {
+        state.consume_fuel(1 + item.as_str().map_or(0, str::len) as u64 / 64)?;
+        snapshot(state, &item, depth + 1)
+    };
+    Ok(match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items = value.try_iter()?.checked().map(|item| copy(item?)).collect::<Result<Vec<_>, _>>()?;
+            if value.is_tuple() { Tuple::from(items).into() } else { items.into() }
+        }
+        ValueKind::Map if !is_macro(value) => {
+            let entry = |key: Value| Ok((copy(key.clone())?, copy(value.get_item(&key)?)?));
+            Value::from_pairs(value.try_iter()?.map(entry).collect::<Result<Vec<_>, Error>>()?)
+        }
+        _ => value.clone(),
+    })
+}
+
+/// The engine presents a macro as a dict, and keeps its type private.
+fn is_macro(value: &Value) -> bool {
+    value.as_object().is_some_and(|object| object.type_name().ends_with("::Macro"))
+}
