@@ -37,7 +37,7 @@ def require_program():
 
 @pytest.fixture(scope="session")
 def byte_tokenizer():
-    """Makes a `transformers` tokenizer with a token for each byte and a plain chat template, to go with a tiny model."""
+    """Makes a `transformers` tokenizer with a token for each byte and a plain chat template, for a tiny model."""
     import tokenizers
     import transformers
 
