@@ -239,7 +239,8 @@ def test_more_logits_than_tokens(smollm2, tmp_path):
     shutil.copyfile(smollm2 / "tokenizer.json", save_folder(model, tmp_path) / "tokenizer.json")
     assert relative_error(exact_logits(tmp_path, ids), reference_logits(model, ids)) < TOLERANCE
     completion = hs.Generator(tmp_path).generate("Hello", max_tokens=3, logit_bias={size - 1: 100})
-    assert (completion.token_ids, completion.text) == ([size - 1] * 3, "")
+    # An id without text is valid input, but is never chosen.
+    assert len(completion.token_ids) == 3 and max(completion.token_ids) < size - 64
 
 
 def test_smollm2_matches_transformers(smollm2):
