@@ -32,15 +32,16 @@ SIZES = {
     "max_position_embeddings": 256,
 }
 
-# The types that the gguf package decodes but cannot encode, with the offsets of the float16 scales in a block.
-SCALE_OFFSETS = {
-    Type.Q2_K: [80, 82],
-    Type.Q3_K: [108],
-    Type.Q4_K: [0, 2],
-    Type.Q5_K: [0, 2],
-    Type.Q6_K: [208],
-    Type.IQ4_NL: [0],
-    Type.IQ4_XS: [0],
+# The types that the gguf package decodes but cannot encode: a block's float16 scales by offset, with relative sizes
+# that centre its values. Blocks far off centre would make a model so ill-conditioned that float32 rounding shows.
+BLOCK_SCALES = {
+    Type.Q2_K: {80: 1, 82: 1.5},
+    Type.Q3_K: {108: 1},
+    Type.Q4_K: {0: 1, 2: 7.5},
+    Type.Q5_K: {0: 1, 2: 15.5},
+    Type.Q6_K: {208: 1},
+    Type.IQ4_NL: {0: 1},
+    Type.IQ4_XS: {0: 1},
 }
 
 
@@ -109,7 +110,7 @@ def quantize(model, block_type, seed=0):
     for name, weight in model.named_parameters():
         if weight.ndim == 2:
             values = weight.numpy()
-            if block_type in SCALE_OFFSETS:
+            if block_type in BLOCK_SCALES:
                 data = _random_blocks(block_type, values.shape, values.std(), random)
             else:
                 data = gguf.quants.quantize(values, block_type)
@@ -122,11 +123,11 @@ def _random_blocks(block_type, shape, deviation, random):
     """Random bytes, except for scales that give the decoded values about this standard deviation."""
     block_len, block_bytes = gguf.GGML_QUANT_SIZES[block_type]
     blocks = random.integers(256, size=(shape[0] * shape[1] // block_len, block_bytes), dtype=np.uint8)
-    scales = {offset: random.normal(size=(len(blocks), 1)) for offset in SCALE_OFFSETS[block_type]}
+    scales = random.uniform(0.5, 1.5, (len(blocks), 1)) * random.choice([-1, 1], (len(blocks), 1))
 
     def set_scales(factor):
-        for offset, scale in scales.items():
-            blocks[:, offset : offset + 2] = (scale * factor).astype("<f2").view(np.uint8)
+        for offset, size in BLOCK_SCALES[block_type].items():
+            blocks[:, offset : offset + 2] = (scales * size * factor).astype("<f2").view(np.uint8)
 
     set_scales(1)
     set_scales(deviation / gguf.quants.dequantize(blocks, block_type).std())
