@@ -139,8 +139,12 @@ mod tests {
             let line_up_others = |_: &mut _| {
                 for number in 0..4 {
                     let (joined, has_joined) = mpsc::channel();
-                    let announce = move || Ok(joined.send(()).unwrap_or(()));
-                    scope.spawn(move || turns.take(&announce, |order| Ok(order.push(number))).unwrap());
+                    let announce = move || joined.send(()).or(Ok(()));
+                    let sign = move |order: &mut Vec<i32>| {
+                        order.push(number);
+                        Ok(())
+                    };
+                    scope.spawn(move || turns.take(&announce, sign).unwrap());
                     has_joined.recv().unwrap();
                 }
                 Ok(())
@@ -167,7 +171,11 @@ mod tests {
     fn closing_drops_a_lent_value_when_it_comes_back() {
         let value = Arc::new(());
         let turns = Turns::new(value.clone());
-        turns.take(GO_ON, |_| Ok(turns.close())).unwrap();
+        let close = |_: &mut _| {
+            turns.close();
+            Ok(Arc::strong_count(&value))
+        };
+        assert_eq!(turns.take(GO_ON, close).unwrap(), 2);
         assert_eq!(Arc::strong_count(&value), 1);
         assert_eq!(turns.take(GO_ON, |_| Ok(())).unwrap_err().kind(), ErrorKind::Aborted);
     }

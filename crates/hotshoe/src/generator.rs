@@ -139,7 +139,7 @@ impl Generator {
         ensure!(
             matches!(prompt, Prompt::Messages(_)) || *chat == ChatOptions::default(),
             InvalidArgument,
-            "tools, chat_template, template_args and add_generation_prompt apply to messages, but the prompt is not messages"
+            "chat options, such as tools and template_args, apply to messages, but the prompt is text or token ids"
         );
         let tokenizer =
             || self.tokenizer().map_err(|error| error.within("a prompt that is not token ids needs a tokenizer"));

@@ -5,7 +5,8 @@
 //! ```no_run
 //! use hotshoe::{GenerateOptions, Generator, Message, Settings, Weights};
 //!
-//! let generator = Generator::load("HuggingFaceTB/SmolLM2-135M-Instruct", &Settings::default().weights(Weights::Q8_0))?;
+//! let settings = Settings::default().weights(Weights::Q8_0);
+//! let generator = Generator::load("HuggingFaceTB/SmolLM2-135M-Instruct", &settings)?;
 //! let options = GenerateOptions::default().max_tokens(64);
 //!
 //! let reply = generator.chat(&[Message::user("What is the capital of France?")], &options)?;

@@ -142,7 +142,12 @@ fn closing_aborts_a_running_step_and_frees_the_program() {
     let mut idle = fake.greedy(&prompt(5, 0), 10);
     idle.next().unwrap().unwrap();
     let (engine, running) = (fake.engine.clone(), abort_after(2));
-    let close_in_a_step = Arc::new(move || Ok(running().unwrap_or_else(|_| engine.close())));
+    let close_in_a_step = Arc::new(move || {
+        if running().is_err() {
+            engine.close();
+        }
+        Ok(())
+    });
     let aborted = fake.interruptible(&prompt(100, 0), 10, close_in_a_step).finish();
 
     assert_eq!(fake.take_steps(), [(5, 1), (16, 0), (16, 0)]);
