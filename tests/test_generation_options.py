@@ -189,10 +189,7 @@ def test_cached_tokens_counts_the_prefix_shared_with_the_previous_request(genera
         assert generator.generate(prompt, max_tokens=2).usage.cached_tokens == cached
 
 
-LOSES_NAN = pytest.mark.xfail(strict=True, reason="rounding activations to int8 turns a NaN into a number")
-
-
-@pytest.mark.parametrize("weights", ["float32", pytest.param("q8_0", marks=LOSES_NAN)])
+@pytest.mark.parametrize("weights", ["float32", "q8_0"])
 def test_weights_that_give_nan_are_an_error(tmp_path, weights):
     model = make_model()
     model.model.norm.weight[5] = float("nan")

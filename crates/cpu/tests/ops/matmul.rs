@@ -132,15 +132,16 @@ fn inputs_round_to_the_nearest_of_255_levels_in_each_group() {
 }
 
 #[test]
-fn a_row_of_nan_stays_nan_and_spares_the_others() {
+fn one_value_that_is_not_finite_spoils_its_token_and_no_other() {
     let random = &mut Random(4);
-    for dtype in [BF16, Q4_0, Q8_0] {
-        let (case, mut input) = (product(random_weight(dtype, [4, 64], random)), random.floats(2 * 64, 1.0));
-        input[..64].fill(f32::NAN);
+    for (dtype, spoiler) in [BF16, Q4_0, Q8_0].into_iter().flat_map(|dtype| [(dtype, f32::NAN), (dtype, f32::INFINITY)])
+    {
+        let (case, mut input) = (product(random_weight(dtype, [1, 32], random)), random.floats(33 * 32, 1.0));
+        (0..32).for_each(|token| input[token * 32 + token] = spoiler);
         for backend in CpuBackend::all() {
-            let found = case.on(&backend, &Settings::default()).run(&[matrix(&input, 64)], 2).unwrap();
-            let nan: Vec<_> = found.iter().map(|value| value.is_nan()).collect();
-            assert_eq!(nan, [[true; 4], [false; 4]].concat(), "{dtype} on {}", backend.isa());
+            let found = case.on(&backend, &Settings::default()).run(&[matrix(&input, 32)], 33).unwrap();
+            let finite: Vec<_> = (0..33).filter(|&token| found[token].is_finite()).collect();
+            assert_eq!(finite, [32], "{spoiler} with {dtype} on {}", backend.isa());
         }
     }
 }

@@ -48,7 +48,8 @@ impl Record {
     #[inline(always)]
     fn write<S: Simd>(self, s: S, values: &[Lanes; 2], record: &mut [u32]) {
         let halves = [s.load(&values[0]), s.load(&values[1])];
-        let largest = s.reduce_max(s.max(magnitude(s, halves[0]), magnitude(s, halves[1])));
+        // Magnitudes order as their bits do. A NaN's are the highest, so it reaches the scale and every product.
+        let largest = f32::from_bits(s.largest_word(magnitude_bits(s, halves[0]), magnitude_bits(s, halves[1])));
         // Below this bound the reciprocal would overflow.
         let inverse = s.splat(if largest > 1e-36 { 127.0 / largest } else { 0.0 });
         let scale = largest / 127.0;
@@ -78,8 +79,8 @@ impl Record {
 }
 
 #[inline(always)]
-fn magnitude<S: Simd>(s: S, vector: S::Floats) -> S::Floats {
-    s.as_floats(s.and(s.as_bits(vector), s.splat_word(u32::MAX >> 1)))
+fn magnitude_bits<S: Simd>(s: S, vector: S::Floats) -> S::Words {
+    s.and(s.as_bits(vector), s.splat_word(u32::MAX >> 1))
 }
 
 impl InputForm {

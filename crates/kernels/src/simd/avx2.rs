@@ -118,6 +118,13 @@ impl Simd for Avx2 {
         fn lookup(table: &[u8; 16], vector: Self::Words) -> Self::Words {
             both!(_mm256_shuffle_epi8, [_mm256_broadcastsi128_si256(cast(*table)); 2], vector)
         }
+        fn largest_word(a: Self::Words, b: Self::Words) -> u32 {
+            let sixteen = both!(_mm256_max_epu32, a, b);
+            let eight = _mm256_max_epu32(sixteen[0], sixteen[1]);
+            let four = _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let two = _mm_max_epu32(four, _mm_unpackhi_epi64(four, four));
+            _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_epi64::<32>(two))) as u32
+        }
         fn sum_by_quad_position(vector: Self::Words) -> [i32; 4] {
             let eight = _mm256_add_epi32(vector[0], vector[1]);
             cast(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))

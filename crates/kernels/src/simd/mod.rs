@@ -86,6 +86,8 @@ pub(crate) trait Simd: Copy {
     fn shift_right(self, vector: Self::Words, bits: usize) -> Self::Words;
     /// Replaces each byte, which is below 16, by its entry of `table`.
     fn lookup(self, table: &[u8; 16], vector: Self::Words) -> Self::Words;
+    /// The largest lane of both vectors, as unsigned integers.
+    fn largest_word(self, a: Self::Words, b: Self::Words) -> u32;
     /// Sum `i` covers lanes `i`, `i + 4`, `i + 8` and `i + 12`.
     fn sum_by_quad_position(self, vector: Self::Words) -> [i32; 4];
 

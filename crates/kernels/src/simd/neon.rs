@@ -106,6 +106,11 @@ impl Simd for Neon {
             let (table, indices): (uint8x16_t, [uint8x16_t; 4]) = (cast(*table), cast(vector));
             cast(each!(vqtbl1q_u8, [table; 4], indices))
         }
+        fn largest_word(a: Self::Words, b: Self::Words) -> u32 {
+            let (a, b): ([uint32x4_t; 4], [uint32x4_t; 4]) = (cast(a), cast(b));
+            let sixteen = each!(vmaxq_u32, a, b);
+            vmaxvq_u32(vmaxq_u32(vmaxq_u32(sixteen[0], sixteen[1]), vmaxq_u32(sixteen[2], sixteen[3])))
+        }
         fn sum_by_quad_position(vector: Self::Words) -> [i32; 4] {
             cast(vaddq_s32(vaddq_s32(vector[0], vector[1]), vaddq_s32(vector[2], vector[3])))
         }

@@ -102,6 +102,10 @@ impl Simd for Portable {
         cast(vector.map(|word| word as u8))
     }
 
+    fn largest_word(self, a: Self::Words, b: Self::Words) -> u32 {
+        a.into_iter().chain(b).fold(0, u32::max)
+    }
+
     fn sum_by_quad_position(self, vector: Self::Words) -> [i32; 4] {
         from_fn(|position| vector[position..].iter().step_by(4).map(|&word| word as i32).sum())
     }
