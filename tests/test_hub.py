@@ -200,6 +200,10 @@ def test_we_read_pythons_cache(hub, models, tmp_path, monkeypatch, keeps_listing
 def test_a_missing_repository(hub):
     with pytest.raises(FileNotFoundError, match="owner/typo is neither a local path nor a model"):
         hs.Generator("owner/typo")
+    hub.requests.clear()
+    with pytest.raises(FileNotFoundError, match="models/typo.gguf"):
+        hs.Generator("models/typo.gguf")
+    assert hub.requests == []
 
 
 @pytest.mark.parametrize(
@@ -246,7 +250,7 @@ def test_without_a_network_only_a_cached_model_loads(hub, models, dead_url, monk
     assert_loads(models[0])
     monkeypatch.setenv("HF_ENDPOINT", dead_url)
     assert_loads(models[0])
-    with pytest.raises(RuntimeError, match=f"owner/other has to be downloaded, but cannot reach {dead_url}"):
+    with pytest.raises(RuntimeError, match=f"owner/other .* has to be downloaded, but {dead_url} cannot be reached"):
         hs.Generator("owner/other")
 
 

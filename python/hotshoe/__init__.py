@@ -1,10 +1,4 @@
-"""Runs language models inside your process, from the files that you already have.
-
-import hotshoe as hs
-
-with hs.Generator("HuggingFaceTB/SmolLM2-135M-Instruct") as g:
-    print(g.chat([{"role": "user", "content": "Hi"}]).text)
-"""
+"""Runs language models inside your process, from the files that you already have. Start with `Generator`."""
 
 from ._completion import Chunk, Completion, TokenLogprobs, Usage
 from ._dtype import DType
@@ -55,7 +49,6 @@ __all__ = [
     "Usage",
 ]
 
-# Tracebacks and pickles name a class by its module, which should be the public one.
-for _name in __all__:
-    if globals()[_name].__module__ != __name__:
-        globals()[_name].__module__ = __name__
+# A traceback names an error by its module, which should be the one to import it from.
+for _error in [Error, ArgumentTypeError, *Error.__subclasses__()]:
+    _error.__module__ = __name__

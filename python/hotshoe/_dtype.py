@@ -1,51 +1,51 @@
 """Element types."""
 
-from enum import StrEnum, auto
+from enum import StrEnum
 
 
 class DType(StrEnum):
     """How a tensor's elements are stored: one by one, or in GGUF's quantized blocks. Each equals its name."""
 
-    bool = auto()
-    uint8 = auto()
-    int8 = auto()
-    uint16 = auto()
-    int16 = auto()
-    uint32 = auto()
-    int32 = auto()
-    uint64 = auto()
-    int64 = auto()
-    float16 = auto()
-    bfloat16 = auto()
-    float32 = auto()
-    float64 = auto()
-    float8_e4m3fn = auto()
-    float8_e5m2 = auto()
+    bool = "bool"
+    uint8 = "uint8"
+    int8 = "int8"
+    uint16 = "uint16"
+    int16 = "int16"
+    uint32 = "uint32"
+    int32 = "int32"
+    uint64 = "uint64"
+    int64 = "int64"
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+    float32 = "float32"
+    float64 = "float64"
+    float8_e4m3fn = "float8_e4m3fn"
+    float8_e5m2 = "float8_e5m2"
 
-    q4_0 = auto()
-    q4_1 = auto()
-    q5_0 = auto()
-    q5_1 = auto()
-    q8_0 = auto()
-    q2_k = auto()
-    q3_k = auto()
-    q4_k = auto()
-    q5_k = auto()
-    q6_k = auto()
-    iq4_nl = auto()
-    iq4_xs = auto()
-    mxfp4 = auto()
-    q1_0 = auto()
-    q2_0 = auto()
-    q8_1 = auto()
-    q8_k = auto()
-    iq1_s = auto()
-    iq1_m = auto()
-    iq2_xxs = auto()
-    iq2_xs = auto()
-    iq2_s = auto()
-    iq3_xxs = auto()
-    iq3_s = auto()
-    tq1_0 = auto()
-    tq2_0 = auto()
-    nvfp4 = auto()
+    q4_0 = "q4_0"
+    q4_1 = "q4_1"
+    q5_0 = "q5_0"
+    q5_1 = "q5_1"
+    q8_0 = "q8_0"
+    q2_k = "q2_k"
+    q3_k = "q3_k"
+    q4_k = "q4_k"
+    q5_k = "q5_k"
+    q6_k = "q6_k"
+    iq4_nl = "iq4_nl"
+    iq4_xs = "iq4_xs"
+    mxfp4 = "mxfp4"
+    q1_0 = "q1_0"
+    q2_0 = "q2_0"
+    q8_1 = "q8_1"
+    q8_k = "q8_k"
+    iq1_s = "iq1_s"
+    iq1_m = "iq1_m"
+    iq2_xxs = "iq2_xxs"
+    iq2_xs = "iq2_xs"
+    iq2_s = "iq2_s"
+    iq3_xxs = "iq3_xxs"
+    iq3_s = "iq3_s"
+    tq1_0 = "tq1_0"
+    tq2_0 = "tq2_0"
+    nvfp4 = "nvfp4"

@@ -86,8 +86,8 @@ mod tests {
     #[test]
     fn a_panic_becomes_an_error_with_its_message() {
         let count = 3;
-        for error in [catch_panic(|| panic!("3 too many")), catch_panic(|| panic!("{count} too many"))] {
-            let error: Error = error.map(|()| ()).unwrap_err();
+        for outcome in [catch_panic::<()>(|| panic!("3 too many")), catch_panic(|| panic!("{count} too many"))] {
+            let error = outcome.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Internal);
             assert!(error.to_string().ends_with("3 too many"), "{error}");
         }

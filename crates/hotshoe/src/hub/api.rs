@@ -135,7 +135,7 @@ impl<'a> Api<'a> {
         let offline = |error| {
             error!(
                 Unavailable,
-                "{repository} has to be downloaded, but {error}; check the network, or give a local path"
+                "{repository} is not a local path and has to be downloaded, but {error}; check the network"
             )
         };
         let response = self.client.get(path, 0, deadline, &tick)?.map_err(offline);
@@ -173,7 +173,11 @@ impl<'a> Api<'a> {
             (404, _) => {
                 error!(NotFound, "{repository} is not a local path, and {endpoint} has no such model with {wanted}")
             }
-            (403, _) => error!(PermissionDenied, "{endpoint} refuses {repository} ({status}); {}", self.log_in()),
+            (403, _) => error!(
+                PermissionDenied,
+                "{repository} is not a local path, and {endpoint} refuses it ({status}); {}",
+                self.log_in()
+            ),
             _ => error!(Unavailable, "{endpoint} answers {status} for {wanted} of {repository}; try again later"),
         })
     }

@@ -94,7 +94,7 @@ impl Client {
 
         Ok(match receive(&events, tick)? {
             Event::Head(status, headers) => Ok(Response { status, headers, events }),
-            Event::Failed(reason) => Err(error!(Unavailable, "cannot reach {} ({reason})", self.endpoint)),
+            Event::Failed(reason) => Err(error!(Unavailable, "{} cannot be reached ({reason})", self.endpoint)),
             Event::Chunk(_) | Event::End => Err(error!(Internal, "a response has no head")),
         })
     }

@@ -11,7 +11,9 @@ impl<'a> Id<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let (repository, tag) = text.split_once(':').map_or((text, None), |(repository, tag)| (repository, Some(tag)));
         let (owner, name) = repository.split_once('/')?;
-        (is_name(owner) && is_name(name) && tag != Some("")).then_some(Self { repository, tag })
+        // `models/llama.gguf` is a mistyped path, which the hub need not hear of.
+        let is_file = tag.is_none() && (name.ends_with(".gguf") || name.ends_with(".safetensors"));
+        (is_name(owner) && is_name(name) && tag != Some("") && !is_file).then_some(Self { repository, tag })
     }
 }
 
@@ -48,7 +50,9 @@ mod tests {
     fn ids_are_told_from_paths() {
         assert_eq!(Id::parse("Qwen/Qwen3-0.6B"), Some(Id { repository: "Qwen/Qwen3-0.6B", tag: None }));
         assert_eq!(Id::parse("a/b:Q8_0/x.gguf"), Some(Id { repository: "a/b", tag: Some("Q8_0/x.gguf") }));
-        for text in ["", "gpt2", "a/b/c", "/a", "a/", "./a", "../a", "~/a", "a/b:", "a b/c", "a--b/c", r"C:\a/b"] {
+        for text in
+            ["", "gpt2", "a/b/c", "/a", "a/", "./a", "../a", "~/a", "a/b:", "a b/c", "a--b/c", "a/b.gguf", r"C:\a/b"]
+        {
             assert_eq!(Id::parse(text), None, "{text:?}");
         }
     }
