@@ -1,5 +1,6 @@
 //! The CPU back end: it packs a graph's weights, binds its ops to kernels and spreads them over one thread pool.
 
+mod cast;
 mod frame;
 mod kv;
 mod memory;

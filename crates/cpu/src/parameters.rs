@@ -1,6 +1,6 @@
 //! A program's weights, packed for its kernels.
 
-use std::{ops::Range, sync::OnceLock};
+use std::ops::Range;
 
 use hotshoe_graph::{Graph, Source, ValueId};
 use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS};
@@ -69,14 +69,10 @@ impl Parameters {
 /// Converts and packs one panel at a time, so that no second copy of the matrix exists.
 fn pack_matrix(weight: &Weight, layout: Layout, team: Team, out: &mut [u8]) -> Result<()> {
     let (rows, columns) = (weight.shape()[0], weight.shape()[1]);
-    let (panel_bytes, failure) = (layout.panel_bytes(columns), OnceLock::new());
-    team.run_chunks(out, panel_bytes, |first, panels| {
-        let packed = (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
+    let panel_bytes = layout.panel_bytes(columns);
+    team.try_run_chunks(out, panel_bytes, |first, panels| {
+        (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
             layout.pack(&weight.rows(index * PANEL_ROWS..rows.min((index + 1) * PANEL_ROWS))?, columns, panel)
-        });
-        if let Err(error) = packed {
-            failure.get_or_init(|| error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+        })
+    })
 }

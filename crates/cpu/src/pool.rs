@@ -14,12 +14,14 @@ use std::{
     panic::{self, AssertUnwindSafe},
     process, ptr,
     sync::{
-        Mutex, PoisonError,
+        Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*},
     },
     thread::{self, Thread},
     time::{Duration, Instant},
 };
+
+use hotshoe_tensor::Result;
 
 use crate::memory::Shared;
 
@@ -74,6 +76,22 @@ impl Team {
             // SAFETY: `run` gives each chunk to one call.
             work(chunks.start, unsafe { out.part_mut(chunks.start * chunk..len.min(chunks.end * chunk)) });
         });
+    }
+
+    /// [`run_chunks`](Self::run_chunks) for work that can fail. One of the failures is returned.
+    pub fn try_run_chunks<T: Send + Sync>(
+        self,
+        out: &mut [T],
+        chunk: usize,
+        work: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let failure = OnceLock::new();
+        self.run_chunks(out, chunk, |first, run| {
+            if let Err(error) = work(first, run) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
     }
 }
 

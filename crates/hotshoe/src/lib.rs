@@ -18,7 +18,7 @@
 //! # Ok::<(), hotshoe::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod generator;
 #[cfg(feature = "hub")]
@@ -27,14 +27,16 @@ mod load;
 mod model;
 mod progress;
 mod prompt;
+mod tensor;
 mod tokenizer;
 
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
 pub use hotshoe_runtime::{BackendKind as Backend, KvCacheType, Settings, WeightType as Weights};
-pub use hotshoe_tensor::{DType, Error, ErrorKind, Result, Tensor};
+pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
 pub use model::Model;
 pub use progress::{Progress, Stage};
 pub use prompt::Prompt;
+pub use tensor::{RawParts, Tensor};
 pub use tokenizer::Tokenizer;

@@ -10,6 +10,7 @@
 #![allow(clippy::needless_range_loop, reason = "constant index loops unroll, where adapters may fail to inline")]
 
 pub mod attention;
+pub mod cast;
 mod isa;
 pub mod matmul;
 pub mod rows;

@@ -6,10 +6,7 @@ use pyo3::{
     types::{PyDict, PyTuple},
 };
 
-use crate::error::{Raise, wrong_value};
-
-/// How many items are printed at each end of a long axis.
-const EDGE_ITEMS: usize = 3;
+use crate::error::wrong_value;
 
 /// An array that Hotshoe owns. `np.asarray(tensor)` views it without a copy, and keeps it alive.
 #[pyclass(module = "hotshoe", frozen, weakref)]
@@ -62,22 +59,7 @@ impl Tensor {
         Ok(interface)
     }
 
-    fn __repr__(&self, py: Python) -> PyResult<String> {
-        let values = elided(self.0.as_slice().or_raise(py)?, self.0.shape(), "Tensor([".len());
-        Ok(format!("Tensor({values}, device={}, dtype={}, shape={})", self.device(), self.0.dtype(), self.shape(py)?))
+    fn __repr__(&self) -> String {
+        self.0.to_string()
     }
-}
-
-/// Nested lists with the middle of each long axis left out. Rows start at column `indent`.
-fn elided(values: &[f32], shape: &[usize], indent: usize) -> String {
-    let Some((&length, inner)) = shape.split_first() else { return format!("{:?}", values[0]) };
-    let step: usize = inner.iter().product();
-    let item = |index: usize| elided(&values[index * step..][..step], inner, indent + 1);
-    let items: Vec<_> = if length > 2 * EDGE_ITEMS {
-        (0..EDGE_ITEMS).map(item).chain(["...".into()]).chain((length - EDGE_ITEMS..length).map(item)).collect()
-    } else {
-        (0..length).map(item).collect()
-    };
-    let separator = if inner.is_empty() { ", ".into() } else { format!(",\n{:indent$}", "") };
-    format!("[{}]", items.join(&separator))
 }

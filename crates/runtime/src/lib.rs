@@ -14,5 +14,5 @@ mod weights;
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
 pub use plan::{Plan, PlanCache};
 pub use reference::ReferenceBackend;
-pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType};
+pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType, default_threads};
 pub use weights::{Encoding, Weight, Weights};

@@ -198,7 +198,6 @@ impl CompileOptions {
             InvalidArgument,
             "context is {context}, but the model supports {model_context}"
         );
-        let cores = || thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         Ok(Self {
             backend: settings.backend,
             weights: settings.weights,
@@ -206,7 +205,12 @@ impl CompileOptions {
             kv_cache: settings.kv_cache,
             context,
             prefill_chunk: settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context),
-            threads: settings.threads.unwrap_or_else(cores),
+            threads: settings.threads.unwrap_or_else(default_threads),
         })
     }
+}
+
+/// The cores that affinity and the cgroup quota allow.
+pub fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }

@@ -3,15 +3,19 @@
 #![deny(unsafe_code)]
 
 pub mod blocks;
+pub mod convert;
+mod device;
 mod dtype;
 mod error;
 #[allow(unsafe_code)]
 mod storage;
+pub mod strides;
 mod tensor;
 mod view;
 
+pub use device::{Device, DeviceMemory};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use storage::{Backing, Storage};
-pub use tensor::Tensor;
+pub use tensor::{Memory, Tensor};
 pub use view::{TensorView, TensorViewMut};

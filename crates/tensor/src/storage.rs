@@ -2,7 +2,14 @@
 
 use std::{fmt, ops::Range, ptr::NonNull, sync::Arc};
 
+use memmap2::MmapMut;
+
 use crate::{Element, Result, ensure, error};
+
+/// Our own allocations start on a cache line, which some array libraries need to share them without a copy.
+const ALIGNMENT: usize = 64;
+/// From this size on an allocation is mapped, so that it can have huge pages, which are far quicker to touch first.
+const MAP_FROM: usize = 4 << 20;
 
 /// Read-only bytes that something else owns, such as a file mapping.
 pub trait Backing: Send + Sync + 'static {
@@ -16,8 +23,8 @@ pub trait Backing: Send + Sync + 'static {
 /// What keeps a storage's bytes alive.
 #[derive(Clone)]
 enum Owner {
-    Heap { _vector: Arc<dyn Send + Sync> },
-    Foreign(Arc<dyn Backing>),
+    Keeper { _keeper: Arc<dyn Send + Sync> },
+    Backing(Arc<dyn Backing>),
 }
 
 /// A range of bytes that lives as long as any of its clones.
@@ -27,6 +34,7 @@ pub struct Storage {
     /// The owner's first byte.
     base: NonNull<u8>,
     range: Range<usize>,
+    readonly: bool,
 }
 
 // SAFETY: `base` points into memory held by `owner`, which is `Send + Sync`, and safe code can only read through it.
@@ -40,14 +48,33 @@ impl Storage {
         let range = 0..size_of_val(values.as_slice());
         // Taken from a unique borrow, so that `as_mut_ptr` may be written through.
         let base = NonNull::from(values.as_mut_slice()).cast();
-        Self { owner: Owner::Heap { _vector: Arc::new(values) }, base, range }
+        Self { owner: Owner::Keeper { _keeper: Arc::new(values) }, base, range, readonly: false }
     }
 
-    /// Allocates `len` zero bytes, aligned for any element, and lets `fill` write them.
+    /// Allocates `len` zero bytes, aligned to 64, and lets `fill` write them.
     pub fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
-        let mut words = zeroed_vec::<u64>(len.div_ceil(size_of::<u64>()))?;
-        fill(&mut bytemuck::cast_slice_mut(&mut words)[..len])?;
-        Self::from_vec(words).slice(0..len)
+        if len < MAP_FROM {
+            let mut bytes = zeroed_vec::<u8>(len + ALIGNMENT)?;
+            let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+            fill(&mut bytes[start..][..len])?;
+            return Self::from_vec(bytes).slice(start..start + len);
+        }
+        let mut map = MmapMut::map_anon(len).map_err(|_| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
+        #[cfg(target_os = "linux")]
+        drop(map.advise(memmap2::Advice::HugePage));
+        fill(&mut map)?;
+        // SAFETY: a mapping stays where it is until it is dropped, and nothing else has access to this one.
+        Ok(unsafe { Self::from_raw(map.as_mut_ptr(), len, false, map) })
+    }
+
+    /// Borrows `len` bytes at `start`, and drops `keeper` with the last clone, on whichever thread that is.
+    ///
+    /// # Safety
+    /// Unless `len` is 0, the bytes must stay readable, and writable if not `readonly`, for as long as `keeper` lives.
+    /// Nothing may change them while a slice of the storage is in use.
+    pub unsafe fn from_raw(start: *mut u8, len: usize, readonly: bool, keeper: impl Send + Sync + 'static) -> Self {
+        let base = NonNull::new(start).unwrap_or(NonNull::<u64>::dangling().cast());
+        Self { owner: Owner::Keeper { _keeper: Arc::new(keeper) }, base, range: 0..len, readonly }
     }
 
     /// Borrows the bytes of `backing`, and keeps it alive.
@@ -55,7 +82,7 @@ impl Storage {
         let backing: Arc<dyn Backing> = Arc::new(backing);
         let bytes = backing.bytes();
         let (base, range) = (NonNull::from(bytes).cast(), 0..bytes.len());
-        Self { owner: Owner::Foreign(backing), base, range }
+        Self { owner: Owner::Backing(backing), base, range, readonly: true }
     }
 
     /// A part of these bytes, with the same owner.
@@ -63,7 +90,13 @@ impl Storage {
         let len = self.len();
         ensure!(range.start <= range.end && range.end <= len, InvalidArgument, "{range:?} is not within {len} bytes");
         let start = self.range.start;
-        Ok(Self { owner: self.owner.clone(), base: self.base, range: start + range.start..start + range.end })
+        Ok(Self { range: start + range.start..start + range.end, ..self.clone() })
+    }
+
+    /// The same bytes, marked as never to be written through the result.
+    #[must_use]
+    pub fn into_readonly(self) -> Self {
+        Self { readonly: true, ..self }
     }
 
     /// The size in bytes.
@@ -83,9 +116,9 @@ impl Storage {
         unsafe { std::slice::from_raw_parts(self.as_mut_ptr(), self.len()) }
     }
 
-    /// Whether the bytes belong to a [`Backing`] and so must never be written.
+    /// Whether the bytes must never be written, as those of a [`Backing`].
     pub fn is_readonly(&self) -> bool {
-        matches!(self.owner, Owner::Foreign(_))
+        self.readonly
     }
 
     /// The address of the first byte. Unless the storage is read-only, foreign code may write through it while no
@@ -96,7 +129,7 @@ impl Storage {
 
     /// A hint that these bytes will not be read again soon. They stay readable.
     pub fn release_pages(&self) {
-        if let Owner::Foreign(backing) = &self.owner {
+        if let Owner::Backing(backing) = &self.owner {
             backing.release(self.range.clone());
         }
     }

@@ -1,9 +1,9 @@
 //! Widening to `f32`.
 
-use half::{f16, slice::HalfFloatSliceExt};
+use half::f16;
 
 use super::{BlockParts, split};
-use crate::{DType, Result, dtype::names_of, ensure};
+use crate::{DType, Result, convert::convert, dtype::names_of, ensure};
 
 /// What the codes of IQ4NL and IQ4XS stand for.
 pub const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -40,45 +40,21 @@ pub(crate) fn check_decodable(dtype: DType) -> Result<()> {
 pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Result<()> {
     check_decodable(dtype)?;
     dtype.check_byte_len(&[out.len()], bytes.len())?;
-    match dtype {
-        DType::F32 => widen(bytes, out, f32::from_le_bytes),
-        DType::F64 => widen(bytes, out, |bytes| f64::from_le_bytes(bytes) as f32),
-        DType::F16 => widen_f16(bytes, out),
-        DType::BF16 => widen(bytes, out, |[low, high]| f32::from_le_bytes([0, 0, low, high])),
-        DType::F8E5M2 => widen(bytes, out, |[byte]| f16::from_le_bytes([0, byte]).to_f32()),
-        DType::F8E4M3 => widen(bytes, out, |[byte]| widen_e4m3(byte)),
-        _ => {
-            let mut parts = BlockParts::default();
-            for (block, out) in bytes.chunks_exact(dtype.block_bytes()).zip(out.chunks_exact_mut(dtype.block_len())) {
-                split(dtype, block, &mut parts)?;
-                expand(dtype, &parts, out);
-            }
-        }
+    if dtype.is_quantized() {
+        decode_blocks(dtype, bytes, out)
+    } else {
+        convert(dtype, bytes, DType::F32, bytemuck::cast_slice_mut(out))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn decode_blocks(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Result<()> {
+    let mut parts = BlockParts::default();
+    for (block, out) in bytes.chunks_exact(dtype.block_bytes()).zip(out.chunks_exact_mut(dtype.block_len())) {
+        split(dtype, block, &mut parts)?;
+        expand(dtype, &parts, out);
     }
     Ok(())
-}
-
-fn widen<const N: usize>(bytes: &[u8], out: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
-    for (value, element) in out.iter_mut().zip(bytes.as_chunks().0) {
-        *value = convert(*element);
-    }
-}
-
-/// `half` uses the processor's conversion instructions, but needs aligned input.
-fn widen_f16(bytes: &[u8], out: &mut [f32]) {
-    const CHUNK: usize = 256;
-    let mut aligned = [f16::ZERO; CHUNK];
-    for (bytes, out) in bytes.chunks(CHUNK * size_of::<f16>()).zip(out.chunks_mut(CHUNK)) {
-        let aligned = &mut aligned[..out.len()];
-        bytemuck::cast_slice_mut(aligned).copy_from_slice(bytes);
-        aligned.convert_to_f32_slice(out);
-    }
-}
-
-/// E4M3 has no infinities and one NaN of each sign. Its other values are f16's, with an exponent bias lower by 8.
-fn widen_e4m3(byte: u8) -> f32 {
-    let (sign, magnitude) = (u16::from(byte & 0x80), u16::from(byte & 0x7f));
-    if magnitude == 0x7f { f32::NAN } else { f16::from_bits(sign << 8 | magnitude << 7).to_f32() * 256.0 }
 }
 
 /// The table on [`BlockParts`], for a type that [`split`] took.

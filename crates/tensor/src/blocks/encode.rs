@@ -1,9 +1,9 @@
 //! Rounding `f32` to narrower floats and to blocks.
 
-use half::{bf16, f16, slice::HalfFloatSliceExt};
+use half::{bf16, f16};
 
 use super::{BlockParts, fit, join::join};
-use crate::{DType, Error, Result, dtype::names_of, ensure, error};
+use crate::{DType, Error, Result, convert::convert, dtype::names_of, ensure, error};
 
 /// Whether [`encode`] takes this type.
 pub fn can_encode(dtype: DType) -> bool {
@@ -11,23 +11,27 @@ pub fn can_encode(dtype: DType) -> bool {
     matches!(dtype, F32 | F16 | BF16 | Q8_0 | Q6K | Q5K | Q5_0 | Q4K | Q4_0)
 }
 
-/// Encodes weights into `out`, which need not be aligned and must be exactly their encoded size.
-///
-/// Fails on a weight that is not finite or that `dtype` cannot reach.
-pub fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
+pub(crate) fn check_encodable(dtype: DType) -> Result<()> {
     ensure!(
         can_encode(dtype),
         Unsupported,
         "cannot encode {dtype}; the types that encode are {}",
         names_of(can_encode)
     );
+    Ok(())
+}
+
+/// Encodes weights into `out`, which need not be aligned and must be exactly their encoded size.
+///
+/// Fails on a weight that is not finite or that `dtype` cannot reach.
+pub fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
+    check_encodable(dtype)?;
     dtype.check_byte_len(&[values.len()], out.len())?;
     let largest = largest_magnitude(values)?;
     match dtype {
-        DType::F32 => out.copy_from_slice(bytemuck::cast_slice(values)),
-        DType::F16 if f16::from_f32(largest).is_finite() => narrow::<f16>(values, out),
-        DType::BF16 if bf16::from_f32(largest).is_finite() => narrow::<bf16>(values, out),
-        DType::F16 | DType::BF16 => return Err(too_large(dtype, largest)),
+        DType::F16 if f16::from_f32(largest).is_infinite() => return Err(too_large(dtype, largest)),
+        DType::BF16 if bf16::from_f32(largest).is_infinite() => return Err(too_large(dtype, largest)),
+        DType::F32 | DType::F16 | DType::BF16 => convert(DType::F32, bytemuck::cast_slice(values), dtype, out)?,
         DType::Q8_0 => quantize(dtype, values, out, fit::q8_0)?,
         DType::Q5_0 => quantize(dtype, values, out, fit::symmetric_block::<16>)?,
         DType::Q4_0 => quantize(dtype, values, out, fit::symmetric_block::<8>)?,
@@ -55,20 +59,6 @@ fn largest_magnitude(values: &[f32]) -> Result<f32> {
         "a weight is {largest} in magnitude; only finite weights can be encoded"
     );
     Ok(largest)
-}
-
-/// `half` uses the processor's conversion instructions, but needs aligned output.
-fn narrow<T: bytemuck::Pod>(values: &[f32], out: &mut [u8])
-where
-    [T]: HalfFloatSliceExt,
-{
-    const CHUNK: usize = 256;
-    let mut aligned = [T::zeroed(); CHUNK];
-    for (values, out) in values.chunks(CHUNK).zip(out.chunks_mut(CHUNK * size_of::<T>())) {
-        let aligned = &mut aligned[..values.len()];
-        aligned.convert_from_f32_slice(values);
-        out.copy_from_slice(bytemuck::cast_slice(aligned));
-    }
 }
 
 #[inline(always)]

@@ -9,7 +9,8 @@ mod fit;
 mod join;
 mod split;
 
-pub(crate) use decode::check_decodable;
 pub use decode::{IQ4_VALUES, MXFP4_VALUES, can_decode, decode, mxfp4_scale};
+pub(crate) use decode::{check_decodable, decode_blocks};
+pub(crate) use encode::check_encodable;
 pub use encode::{can_encode, encode, encode_int8_row};
 pub use split::{BlockParts, split};

@@ -1,0 +1,135 @@
+//! The public tensor.
+
+mod display;
+#[allow(unsafe_code)]
+mod foreign;
+
+use std::fmt;
+
+pub use foreign::RawParts;
+use hotshoe_cpu::CpuBackend;
+use hotshoe_tensor::Storage;
+
+use crate::{DType, Device, Element, Result, TensorView};
+
+/// An array of one [`DType`], with any strides and on any [`Device`]. Clones share its memory.
+///
+/// ```
+/// use hotshoe::{DType, Tensor};
+///
+/// let tensor = Tensor::from_vec(vec![0.5f32, 1.0, 257.0, -2.0], &[2, 2])?;
+/// assert_eq!(tensor.to(DType::BF16)?.to_vec::<f32>()?, [0.5, 1.0, 256.0, -2.0]);
+/// # Ok::<(), hotshoe::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(pub(crate) hotshoe_tensor::Tensor);
+
+impl Tensor {
+    /// Takes over `values`, in row-major order, without copying them.
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
+        hotshoe_tensor::Tensor::from_vec(values, shape).map(Self)
+    }
+
+    /// Takes over little-endian elements or blocks. They are copied only if they are not aligned for `dtype`.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        hotshoe_tensor::Tensor::from_bytes(dtype, shape, bytes).map(Self)
+    }
+
+    /// A read-only tensor over the bytes of `owner`, such as an `Arc<[u8]>` or a mapping, which it keeps alive.
+    pub fn from_owner(dtype: DType, shape: &[usize], owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        struct Lender<T>(T);
+        impl<T: AsRef<[u8]> + Send + Sync + 'static> hotshoe_tensor::Backing for Lender<T> {
+            fn bytes(&self) -> &[u8] {
+                self.0.as_ref()
+            }
+        }
+        hotshoe_tensor::Tensor::from_storage(dtype, shape, Storage::from_backing(Lender(owner))).map(Self)
+    }
+
+    /// How the elements are stored.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    /// The number of elements along each axis, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// The bytes from one index to the next along each axis, as in NumPy. A block type's last axis steps by blocks.
+    pub fn strides(&self) -> &[isize] {
+        self.0.strides()
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    /// The size of the elements in bytes, were they side by side.
+    pub fn byte_len(&self) -> usize {
+        self.0.byte_len()
+    }
+
+    /// Whether the elements lie side by side in row-major order.
+    pub fn is_contiguous(&self) -> bool {
+        self.0.is_contiguous()
+    }
+
+    /// Whether the memory's owner forbids writing it.
+    pub fn is_readonly(&self) -> bool {
+        self.0.is_readonly()
+    }
+
+    /// The elements of a contiguous CPU tensor. They may be unaligned.
+    pub fn bytes(&self) -> Result<&[u8]> {
+        self.0.bytes()
+    }
+
+    /// The elements of a contiguous CPU tensor. Fails if they are not of type `T` or not aligned for it.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.0.as_slice()
+    }
+
+    /// Borrows a contiguous CPU tensor.
+    pub fn view(&self) -> Result<TensorView<'_>> {
+        self.0.view()
+    }
+
+    /// A row-major copy of the elements, from any device, converted to `T` as by [`to`](Self::to).
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        Ok(self.on_cpu()?.to(T::DTYPE)?.as_slice()?.to_vec())
+    }
+
+    /// The same elements of a contiguous tensor, in another shape.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        self.0.reshape(shape).map(Self)
+    }
+
+    /// A new contiguous tensor on the same device, with the elements rounded to `dtype` as NumPy and ml_dtypes do.
+    pub fn to(&self, dtype: DType) -> Result<Self> {
+        self.to_with_interrupt(dtype, &|| Ok(()))
+    }
+
+    /// [`to`](Self::to), calling `interrupt` now and then on this thread. Its error ends the work.
+    pub fn to_with_interrupt(&self, dtype: DType, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
+        CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self)
+    }
+
+    /// A new contiguous tensor on `device`, complete on return.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        hotshoe_tensor::ensure!(device == Device::Cpu, Unavailable, "this build has no CUDA support");
+        self.to(self.dtype())
+    }
+
+    /// This tensor if it is on the CPU, and otherwise a copy that is.
+    pub(crate) fn on_cpu(&self) -> Result<Self> {
+        if self.device() == Device::Cpu { Ok(self.clone()) } else { self.to_device(Device::Cpu) }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
