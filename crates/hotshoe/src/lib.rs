@@ -20,6 +20,9 @@
 
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+pub mod cuda;
+mod devices;
 mod generator;
 #[cfg(feature = "hub")]
 mod hub;
@@ -30,6 +33,7 @@ mod prompt;
 mod tensor;
 mod tokenizer;
 
+pub use devices::{DeviceInfo, devices};
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
 pub use hotshoe_runtime::{BackendKind as Backend, KvCacheType, Settings, WeightType as Weights};
