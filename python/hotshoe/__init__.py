@@ -1,11 +1,13 @@
 """Runs language models inside your process, from the files that you already have. Start with `Generator`."""
 
 from ._completion import Chunk, Completion, TokenLogprobs, Usage
+from ._device import Device, DeviceInfo
 from ._dtype import DType
 from ._errors import (
     AbortedError,
     ArgumentTypeError,
     Error,
+    ExportError,
     FileError,
     InternalError,
     InvalidArgumentError,
@@ -18,7 +20,7 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._hotshoe import Generator, Stream, Tensor, Tokenizer
+from ._hotshoe import Generator, Stream, Tensor, Tokenizer, devices
 from ._hotshoe import __version__ as __version__
 from ._settings import Settings
 
@@ -28,7 +30,10 @@ __all__ = [
     "Chunk",
     "Completion",
     "DType",
+    "Device",
+    "DeviceInfo",
     "Error",
+    "ExportError",
     "FileError",
     "Generator",
     "InternalError",
@@ -47,8 +52,9 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "Usage",
+    "devices",
 ]
 
 # A traceback names an error by its module, which should be the one to import it from.
-for _error in [Error, ArgumentTypeError, *Error.__subclasses__()]:
+for _error in [Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:
     _error.__module__ = __name__

@@ -13,6 +13,10 @@ class ArgumentTypeError(InvalidArgumentError, TypeError):
     """An argument has the wrong type, or a keyword is unknown."""
 
 
+class ExportError(InvalidArgumentError, BufferError):
+    """A tensor cannot be lent to another library in the way that it asks for."""
+
+
 class MalformedError(Error, ValueError):
     """A file is damaged or is not what its name says."""
 

@@ -8,6 +8,7 @@ mod error;
 mod generator;
 mod interrupt;
 mod model;
+mod npy;
 mod options;
 mod settings;
 mod stream;
@@ -26,6 +27,12 @@ mod _hotshoe {
     use crate::{
         generator::Generator, settings::normalize_settings, stream::Stream, tensor::Tensor, tokenizer::Tokenizer,
     };
+
+    #[pymodule_export]
+    use crate::tensor::devices;
+
+    #[pymodule_export]
+    use crate::npy::{load_npy, save_npy};
 
     /// Runs the command line and gives its exit status.
     #[pyfunction]
