@@ -20,6 +20,7 @@
 
 #![deny(unsafe_code)]
 
+mod convert;
 #[allow(unsafe_code)]
 pub mod cuda;
 mod devices;
@@ -28,11 +29,14 @@ mod generator;
 mod hub;
 mod load;
 mod model;
+mod npy;
+mod parameters;
 mod progress;
 mod prompt;
 mod tensor;
 mod tokenizer;
 
+pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
@@ -40,6 +44,11 @@ pub use hotshoe_runtime::{BackendKind as Backend, KvCacheType, Settings, WeightT
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
 pub use model::Model;
+pub use npy::{NpyOptions, load_npy, load_npy_with_interrupt, save_npy, save_npy_with_interrupt};
+pub use parameters::{
+    Access, FileHandle, Format, LoadOptions, Metadata, MetadataArray, MetadataValue, ParameterEntry, ParameterIndex,
+    ParameterProvider, SaveOptions, Span,
+};
 pub use progress::{Progress, Stage};
 pub use prompt::Prompt;
 pub use tensor::{RawParts, Tensor};

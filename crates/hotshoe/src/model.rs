@@ -13,7 +13,7 @@ use hotshoe_tensor::{Error, Result, ensure, error};
 
 #[cfg(feature = "hub")]
 use crate::hub;
-use crate::progress::Report;
+use crate::progress::{Progress, Report};
 
 /// What to open: a hub id, a Hugging Face folder, a GGUF file (any shard), or an open GGUF file.
 ///
@@ -42,6 +42,7 @@ pub(crate) enum Files {
 #[derive(Clone, Copy)]
 pub(crate) enum Needs {
     Tokenizer,
+    Parameters,
     Weights,
 }
 
@@ -51,6 +52,16 @@ impl Model {
     pub fn revision(mut self, revision: impl Into<String>) -> Self {
         self.revision = Some(revision.into());
         self
+    }
+
+    /// The file or folder that holds the parameters. Those of a hub id are downloaded, whatever their architecture.
+    ///
+    /// `progress` is called on this thread, and its error ends the download.
+    pub fn fetch_parameters(&self, progress: &dyn Fn(Progress) -> Result<()>) -> Result<PathBuf> {
+        match self.locate(Needs::Parameters, progress)? {
+            Files::Folder(path) | Files::Gguf(path) => Ok(path),
+            Files::OpenGguf(_) => Err(error!(InvalidArgument, "{self} has no path")),
+        }
     }
 
     /// Finds the files, downloading them if need be.
@@ -81,6 +92,7 @@ fn fetch(name: &Path, revision: Option<&str>, needs: Needs, report: Report) -> R
     };
     let needs = match needs {
         Needs::Tokenizer => hub::Needs::Tokenizer,
+        Needs::Parameters => hub::Needs::Parameters,
         Needs::Weights => hub::Needs::Weights,
     };
     hub::fetch(id, revision, needs, report)
@@ -98,7 +110,7 @@ impl Files {
 
     /// Reads the headers of the weight files.
     pub(crate) fn index(&self, mmap: bool) -> Result<ParameterIndex> {
-        let (mut index, options) = (ParameterIndex::new(), LoadOptions { mmap });
+        let (mut index, options) = (ParameterIndex::new(), LoadOptions::default().mmap(mmap));
         match self {
             Self::Folder(folder) => index.load(folder, &options)?,
             Self::OpenGguf(file) => index.load_file(file, &options)?,

@@ -1,94 +1,82 @@
-//! Getting at a file's bytes, and recognizing what a failed download leaves in place of them.
+//! Getting at a weight file's bytes, and recognizing what a failed download leaves in place of them.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::path::Path;
 
 use hotshoe_tensor::{Error, Result, Storage, bail, ensure, error};
 
-use crate::{LoadOptions, mapping::Mapping};
+use crate::{Access, Entry, FileHandle, LoadOptions, ParameterIndex, handle::Source, load::Request};
 
 /// How much of a file is enough to tell its kind. A Git LFS pointer is never longer.
 const HEAD_LEN: usize = 1024;
+/// How much is preloaded between looks for an interrupt.
+const READ_LEN: usize = 8 << 20;
 
-/// An open weight file.
+/// A weight file that is being loaded.
 pub(crate) struct WeightFile<'a> {
-    file: File,
-    /// What errors call it.
-    name: &'a Path,
+    handle: FileHandle,
+    pub(crate) request: Request<'a>,
     len: usize,
     /// The first bytes.
     pub(crate) head: Vec<u8>,
 }
 
 impl<'a> WeightFile<'a> {
-    pub(crate) fn open(path: &'a Path) -> Result<Self> {
-        Self::new(open_regular(path)?, path)
+    pub(crate) fn open(path: &Path, request: Request<'a>) -> Result<Self> {
+        Self::new(FileHandle::open(path, needed_access(&request.options))?, request)
     }
 
-    /// Neither uses nor moves the file's cursor.
-    pub(crate) fn new(file: File, name: &'a Path) -> Result<Self> {
-        let status = file.metadata().map_err(|error| Error::io(name, error))?;
-        check_regular(&status, name)?;
-        let len = usize::try_from(status.len())
-            .map_err(|_| error!(OutOfMemory, "{}: {} bytes are too many to address", name.display(), status.len()))?;
-        ensure!(len > 0, Malformed, "{}: the file is empty (0 bytes); download it again", name.display());
+    pub(crate) fn new(handle: FileHandle, request: Request<'a>) -> Result<Self> {
+        handle.access().check(needed_access(&request.options), "the file handle")?;
+        let (name, len) = (handle.name().display(), handle.length()?);
+        ensure!(len > 0, Malformed, "{name}: the file is empty (0 bytes); download it again");
         let mut head = vec![0; len.min(HEAD_LEN)];
-        read_from_start(&file, &mut head).map_err(|error| Error::io(name, error))?;
-        refuse_lfs_pointer(&head)
-            .and_then(|()| refuse_web_page(&head))
-            .map_err(|error| error.within(name.display()))?;
-        Ok(Self { file, name, len, head })
+        Entry::from_file_handle(&handle, head.len(), 0)?.read_at(0, &mut head)?;
+        refuse_lfs_pointer(&head).and_then(|()| refuse_web_page(&head)).map_err(|error| error.within(name))?;
+        Ok(Self { handle, request, len, head })
     }
 
-    /// Maps or reads the whole file and hands it to `parser`. Errors get the file's name.
-    pub(crate) fn parse<T>(&self, options: &LoadOptions, parser: impl FnOnce(&Storage) -> Result<T>) -> Result<T> {
-        let contents = if options.mmap { self.map() } else { self.read() };
-        contents.and_then(|contents| parser(&contents)).map_err(|error| self.blame(error))
+    /// Maps or reads the whole file, and hands it to `parser`.
+    pub(crate) fn index(&self, parser: impl FnOnce(&Storage) -> Result<ParameterIndex>) -> Result<ParameterIndex> {
+        let contents = self.contents()?;
+        self.adopt(parser(&contents), &contents)
+    }
+
+    /// The whole file, mapped or read.
+    pub(crate) fn contents(&self) -> Result<Storage> {
+        match &self.handle.source {
+            Source::Memory(memory) => Ok(memory.clone()),
+            Source::File(file) if self.request.options.mmap => file.map(0..self.len, self.request.options.access.writable),
+            Source::File(file) => Storage::filled(self.len, |bytes| {
+                bytes.chunks_mut(READ_LEN).enumerate().try_for_each(|(index, piece)| {
+                    (self.request.interrupt)()?;
+                    file.read_at(index * READ_LEN, piece)
+                })
+            }),
+        }
+    }
+
+    /// Takes what was parsed from `contents`: entries get the access asked for, and an error gets the file's name.
+    pub(crate) fn adopt(&self, parsed: Result<ParameterIndex>, contents: &Storage) -> Result<ParameterIndex> {
+        let mut index = parsed.map_err(|error| self.blame(error))?;
+        for entry in index.entries.values_mut() {
+            entry.grant(self.request.options.access, &self.handle.source, contents, self.request.options.mmap);
+        }
+        Ok(index)
+    }
+
+    pub(crate) fn name(&self) -> &Path {
+        self.handle.name()
     }
 
     /// Puts the file's name before the message.
     pub(crate) fn blame(&self, error: Error) -> Error {
-        error.within(self.name.display())
-    }
-
-    fn map(&self) -> Result<Storage> {
-        Mapping::new(&self.file).map(Storage::from_backing).map_err(|error| match error.kind() {
-            io::ErrorKind::OutOfMemory => error!(OutOfMemory, "cannot map {} bytes: {error}", self.len),
-            _ => error!(Io, "cannot map the file: {error}; turn off mmap to read it instead"),
-        })
-    }
-
-    fn read(&self) -> Result<Storage> {
-        Storage::filled(self.len, |bytes| {
-            read_from_start(&self.file, bytes).map_err(|error| error!(Io, "cannot read the file: {error}"))
-        })
+        error.within(self.name().display())
     }
 }
 
-pub(crate) fn open_regular(path: &Path) -> Result<File> {
-    // Checked before opening, which would wait forever on a named pipe.
-    check_regular(&fs::metadata(path).map_err(|error| Error::io(path, error))?, path)?;
-    File::open(path).map_err(|error| Error::io(path, error))
-}
-
-fn check_regular(status: &fs::Metadata, name: &Path) -> Result<()> {
-    let found = if status.is_dir() { "a folder" } else { "a pipe, socket or device" };
-    ensure!(status.is_file(), InvalidArgument, "{}: this is {found}, not a regular file", name.display());
-    Ok(())
-}
-
-#[cfg(unix)]
-fn read_from_start(file: &File, bytes: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, bytes, 0)
-}
-
-/// Goes through a short-lived mapping, as every kind of read moves the cursor on Windows.
-#[cfg(not(unix))]
-fn read_from_start(file: &File, bytes: &mut [u8]) -> io::Result<()> {
-    io::Read::read_exact(&mut hotshoe_tensor::Backing::bytes(&Mapping::new(file)?), bytes)
+/// The header is read even if the parameters may not be.
+fn needed_access(options: &LoadOptions) -> Access {
+    Access::new(true, options.access.writable)
 }
 
 pub(crate) fn refuse_lfs_pointer(contents: &[u8]) -> Result<()> {

@@ -9,27 +9,28 @@ use hotshoe_tensor::{Error, Result, bail, ensure, error};
 use indexmap::{IndexMap, map::Entry::Vacant};
 
 use crate::{
-    LoadOptions, ParameterIndex,
+    ParameterIndex,
     file::{WeightFile, check_shard_exists},
+    load::Request,
     read_json, safetensors,
 };
 
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 const SINGLE_FILE: &str = "model.safetensors";
 
-pub(crate) fn load(folder: &Path, options: &LoadOptions) -> Result<ParameterIndex> {
+pub(crate) fn load(folder: &Path, request: Request) -> Result<ParameterIndex> {
     let names = file_names(folder).map_err(|error| Error::io(folder, error))?;
     if names.iter().any(|name| name == SHARD_INDEX) {
-        load_shards(&folder.join(SHARD_INDEX), options)
+        load_shards(&folder.join(SHARD_INDEX), request)
     } else if names.iter().any(|name| name == SINGLE_FILE) {
-        WeightFile::open(&folder.join(SINGLE_FILE))?.parse(options, safetensors::parse)
+        WeightFile::open(&folder.join(SINGLE_FILE), request)?.index(safetensors::parse)
     } else {
         Err(no_weights(&names).within(folder.display()))
     }
 }
 
 /// Takes each tensor from the shard that `weight_map` names. Whatever else a shard holds is stale, and left out.
-pub(crate) fn load_shards(path: &Path, options: &LoadOptions) -> Result<ParameterIndex> {
+pub(crate) fn load_shards(path: &Path, request: Request) -> Result<ParameterIndex> {
     let json = read_json(path)?;
     let weight_map = weight_map(&json).map_err(|error| error.within(path.display()))?;
     let mut shards = IndexMap::new();
@@ -38,7 +39,7 @@ pub(crate) fn load_shards(path: &Path, options: &LoadOptions) -> Result<Paramete
         let shard_path = path.with_file_name(name);
         if let Vacant(slot) = shards.entry(name) {
             check_shard_exists(&shard_path, path)?;
-            slot.insert(WeightFile::open(&shard_path)?.parse(options, safetensors::parse)?);
+            slot.insert(WeightFile::open(&shard_path, request)?.index(safetensors::parse)?);
         }
         let entry = shards[name].get(key).ok_or_else(|| {
             error!(

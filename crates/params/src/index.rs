@@ -1,71 +1,9 @@
 //! The parameter index: weights by name, whichever files they came from.
 
-use std::{fs::File, path::Path};
-
-use hotshoe_tensor::{DType, Error, Result, Storage, Tensor, bail, error};
+use hotshoe_tensor::{Error, Result, Tensor, error};
 use indexmap::IndexMap;
 
-use crate::{Metadata, file::WeightFile, folder, gguf, safetensors};
-
-/// How [`ParameterIndex::load`] gets at a file's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LoadOptions {
-    /// True, the default, maps the file, which must then stay unchanged while its tensors live. False reads all of it
-    /// into memory.
-    pub mmap: bool,
-}
-
-impl Default for LoadOptions {
-    fn default() -> Self {
-        Self { mmap: true }
-    }
-}
-
-/// One parameter.
-#[derive(Clone, Debug)]
-pub struct Entry(Contents);
-
-#[derive(Clone, Debug)]
-enum Contents {
-    Tensor(Tensor),
-    /// Elements of a type that has no [`DType`].
-    Opaque {
-        bytes: Storage,
-        type_name: String,
-    },
-}
-
-impl Entry {
-    pub(crate) fn from_tensor(tensor: Tensor) -> Self {
-        Self(Contents::Tensor(tensor))
-    }
-
-    pub(crate) fn opaque(bytes: Storage, type_name: String) -> Self {
-        Self(Contents::Opaque { bytes, type_name })
-    }
-
-    /// The element type; `None` for bare bytes.
-    pub fn dtype(&self) -> Option<DType> {
-        self.as_tensor().map(Tensor::dtype)
-    }
-
-    /// The row-major shape; `None` for bare bytes.
-    pub fn shape(&self) -> Option<&[usize]> {
-        self.as_tensor().map(Tensor::shape)
-    }
-
-    /// The size in bytes.
-    pub fn length(&self) -> usize {
-        match &self.0 {
-            Contents::Tensor(tensor) => tensor.byte_len(),
-            Contents::Opaque { bytes, .. } => bytes.len(),
-        }
-    }
-
-    fn as_tensor(&self) -> Option<&Tensor> {
-        if let Contents::Tensor(tensor) = &self.0 { Some(tensor) } else { None }
-    }
-}
+use crate::{Entry, Metadata};
 
 /// Parameters by key, in insertion order. Among duplicate keys the first wins, so an override is loaded first.
 #[derive(Clone, Debug, Default)]
@@ -80,27 +18,28 @@ impl ParameterIndex {
         Self::default()
     }
 
-    /// Adds the parameters and metadata of a safetensors file, a shard index, a Hugging Face folder, or a GGUF file and
-    /// its sibling shards. The extension tells the format; without a known one, the first bytes do.
-    ///
-    /// On failure nothing is added.
-    pub fn load(&mut self, path: &Path, options: &LoadOptions) -> Result<()> {
-        let loaded = if path.is_dir() { folder::load(path, options)? } else { load_path(path, options)? };
-        self.merge(loaded);
-        Ok(())
-    }
-
-    /// Adds an open GGUF file, without using or moving its cursor. The file may be closed afterwards.
-    pub fn load_file(&mut self, file: &File, options: &LoadOptions) -> Result<()> {
-        let name = Path::new("the open model file");
-        let file = WeightFile::new(file.try_clone().map_err(|error| Error::io(name, error))?, name)?;
-        self.merge(gguf::load(&file, None, options)?);
-        Ok(())
+    /// Adds a parameter, unless `key` is already there.
+    pub fn insert(&mut self, key: impl Into<String>, entry: Entry) {
+        self.entries.entry(key.into()).or_insert(entry);
     }
 
     /// Adds a tensor, unless `key` is already there.
     pub fn insert_tensor(&mut self, key: impl Into<String>, tensor: Tensor) {
-        self.entries.entry(key.into()).or_insert(Entry::from_tensor(tensor));
+        self.insert(key, Entry::from_tensor(tensor));
+    }
+
+    /// Adds the parameters and metadata of `other` whose keys are not here yet.
+    pub fn merge(&mut self, other: Self) {
+        for (key, entry) in other.entries {
+            self.insert(key, entry);
+        }
+        self.metadata.merge(other.metadata);
+    }
+
+    /// Makes room for `capacity` parameters in all.
+    pub fn reserve(&mut self, capacity: usize) -> Result<()> {
+        let reserved = self.entries.try_reserve(capacity.saturating_sub(self.len()));
+        reserved.map_err(|_| error!(OutOfMemory, "cannot make room for {capacity} parameters"))
     }
 
     /// The number of parameters.
@@ -128,14 +67,19 @@ impl ParameterIndex {
         self.entries.get(key)
     }
 
-    /// The parameter as a row-major tensor that shares the file's memory and keeps it alive.
+    /// The parameter of this name, or an error that says it is missing.
+    pub fn entry(&self, key: &str) -> Result<&Entry> {
+        self.get(key).ok_or_else(|| error!(MissingKey, "there is no tensor named {key:?}"))
+    }
+
+    /// The keys and parameters in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Entry)> + Clone {
+        self.entries.iter().map(|(key, entry)| (key.as_str(), entry))
+    }
+
+    /// The parameter as [`Entry::tensor`] gives it.
     pub fn tensor(&self, key: &str) -> Result<Tensor> {
-        match &self.get(key).ok_or_else(|| error!(MissingKey, "there is no tensor named {key:?}"))?.0 {
-            Contents::Tensor(tensor) => Ok(tensor.clone()),
-            Contents::Opaque { type_name, .. } => {
-                bail!(Unsupported, "tensor {key:?} has type {type_name}, which is not supported")
-            }
-        }
+        self.entry(key)?.tensor().map_err(blame(key))
     }
 
     /// The metadata of every file loaded; here too the first value of a key wins.
@@ -143,47 +87,13 @@ impl ParameterIndex {
         &self.metadata
     }
 
-    fn merge(&mut self, other: Self) {
-        for (key, entry) in other.entries {
-            self.entries.entry(key).or_insert(entry);
-        }
-        self.metadata.merge(other.metadata);
+    /// The metadata, to change before saving.
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        &mut self.metadata
     }
 }
 
-fn load_path(path: &Path, options: &LoadOptions) -> Result<ParameterIndex> {
-    let file = WeightFile::open(path)?;
-    match Format::of(path, &file.head).map_err(|error| error.within(path.display()))? {
-        Format::Gguf => gguf::load(&file, Some(path), options),
-        Format::Safetensors => file.parse(options, safetensors::parse),
-        Format::ShardIndex => folder::load_shards(path, options),
-    }
-}
-
-enum Format {
-    Gguf,
-    Safetensors,
-    ShardIndex,
-}
-
-impl Format {
-    fn of(path: &Path, head: &[u8]) -> Result<Self> {
-        const WANTED: &str = "Hotshoe reads safetensors and GGUF files";
-        Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("gguf") => Self::Gguf,
-            Some("safetensors") => Self::Safetensors,
-            Some("json") => Self::ShardIndex,
-            _ if head.starts_with(gguf::MAGIC) => Self::Gguf,
-            _ if safetensors::has_magic(head) => Self::Safetensors,
-            _ if head.trim_ascii_start().starts_with(b"{") => Self::ShardIndex,
-            _ if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\x80\x02") => {
-                bail!(Unsupported, "this is a zip archive or a pickle, such as a PyTorch checkpoint; {WANTED}")
-            }
-            _ => bail!(
-                Unsupported,
-                "unknown format, starting with \"{}\"; {WANTED}",
-                head[..head.len().min(8)].escape_ascii()
-            ),
-        })
-    }
+/// Puts a parameter's name before an error's message.
+pub(crate) fn blame(key: &str) -> impl FnOnce(Error) -> Error {
+    move |error| error.within(format_args!("tensor {key:?}"))
 }

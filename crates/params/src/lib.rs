@@ -4,16 +4,33 @@
 
 #![deny(unsafe_code)]
 
+mod entry;
 mod file;
 mod folder;
+mod format;
 mod gguf;
+mod handle;
 mod index;
+mod irpa;
+mod load;
 #[allow(unsafe_code)]
 mod mapping;
 mod metadata;
+mod npy;
+mod npz;
+mod provider;
 mod safetensors;
+mod save;
 mod text;
+mod write;
 
-pub use index::{Entry, LoadOptions, ParameterIndex};
+pub use entry::{Entry, OpaqueType};
+pub use format::Format;
+pub use handle::{Access, FileHandle};
+pub use index::ParameterIndex;
+pub use load::LoadOptions;
 pub use metadata::{Metadata, MetadataArray, MetadataValue};
+pub use npy::load_npy;
+pub use save::SaveOptions;
+pub use provider::{Provider, SharedIndex, Span};
 pub use text::{read_json, read_text};

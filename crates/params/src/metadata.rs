@@ -23,7 +23,8 @@ macro_rules! metadata_types {
         }
 
         impl MetadataValue {
-            fn type_name(&self) -> &'static str {
+            /// The name of the type.
+            pub fn type_name(&self) -> &'static str {
                 match self { $(Self::$variant(_) => $name,)+ }
             }
         }
@@ -34,7 +35,8 @@ macro_rules! metadata_types {
                 match self { $(Self::$variant(values) => values.len(),)+ }
             }
 
-            fn type_name(&self) -> &'static str {
+            /// The name of the type.
+            pub fn type_name(&self) -> &'static str {
                 match self { $(Self::$variant(_) => $name,)+ }
             }
         }
@@ -169,6 +171,11 @@ impl Metadata {
     /// Sets `key`, and gives its earlier value.
     pub fn insert(&mut self, key: impl Into<String>, value: impl Into<MetadataValue>) -> Option<MetadataValue> {
         self.0.insert(key.into(), value.into())
+    }
+
+    /// Takes `key` out, and gives its value. The other keys keep their order.
+    pub fn remove(&mut self, key: &str) -> Option<MetadataValue> {
+        self.0.shift_remove(key)
     }
 
     /// The keys and values in order.

@@ -5,10 +5,10 @@ use safetensors::{Dtype, tensor::TensorInfo};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Entry, Metadata, ParameterIndex, file::truncated, gguf};
+use crate::{Entry, Metadata, OpaqueType, ParameterIndex, file::truncated, gguf};
 
 /// The reference implementation's limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+pub(crate) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The format has no magic number, but a plausible length followed by a JSON object serves as one.
 pub(crate) fn has_magic(head: &[u8]) -> bool {
@@ -44,7 +44,7 @@ pub(crate) fn parse(file: &Storage) -> Result<ParameterIndex> {
             Some(dtype) => Tensor::from_storage(dtype, &shape, bytes)
                 .map(Entry::from_tensor)
                 .map_err(|error| error!(Malformed, "tensor {name:?}: {error}"))?,
-            None => Entry::opaque(bytes, dtype.to_string()),
+            None => Entry::opaque(bytes, OpaqueType { name: dtype.to_string(), gguf_id: None, shape }),
         };
         index.entries.insert(name, entry);
     }
@@ -109,7 +109,7 @@ fn contiguous_len(sorted: &[(String, TensorInfo)]) -> Result<usize> {
     })
 }
 
-fn our_dtype(dtype: Dtype) -> Option<DType> {
+pub(crate) fn our_dtype(dtype: Dtype) -> Option<DType> {
     Some(match dtype {
         Dtype::BOOL => DType::Bool,
         Dtype::U8 => DType::U8,

@@ -5,14 +5,14 @@ use std::{io::Read, path::Path};
 use hotshoe_tensor::{Error, Result, ensure, error};
 use serde_json::Value;
 
-use crate::file::{open_regular, refuse_lfs_pointer};
+use crate::{Access, file::refuse_lfs_pointer, handle::open_regular};
 
 /// Several times the largest tokenizer files.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// Reads UTF-8 text, or UTF-16 that starts with a byte-order mark. The mark is dropped; line endings are kept.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut file = open_regular(path)?;
+    let mut file = open_regular(path, Access::READ)?;
     let len = file.metadata().map_err(|error| Error::io(path, error))?.len();
     ensure!(
         len <= MAX_TEXT_BYTES,

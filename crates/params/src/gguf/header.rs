@@ -13,7 +13,7 @@ const MAX_RANK: u32 = 64;
 
 /// The codes of tensor types. The gaps are types that were withdrawn.
 #[rustfmt::skip]
-const TENSOR_TYPES: &[(u32, DType)] = {
+pub(crate) const TENSOR_TYPES: &[(u32, DType)] = {
     use DType::*;
     &[
         (0, F32), (1, F16), (2, Q4_0), (3, Q4_1), (6, Q5_0), (7, Q5_1), (8, Q8_0), (9, Q8_1),
@@ -24,7 +24,11 @@ const TENSOR_TYPES: &[(u32, DType)] = {
     ]
 };
 
-pub(super) struct Header {
+pub(super) fn dtype_of(code: u32) -> Option<DType> {
+    TENSOR_TYPES.iter().find(|(known, _)| *known == code).map(|&(_, dtype)| dtype)
+}
+
+pub(crate) struct Header {
     pub(super) metadata: Metadata,
     pub(super) tensors: Vec<TensorInfo>,
     /// In bytes, without the padding that follows.
@@ -33,15 +37,15 @@ pub(super) struct Header {
 
 pub(super) struct TensorInfo {
     pub(super) name: String,
-    pub(super) dtype: DType,
+    pub(super) code: u32,
     /// Row-major, which is the reverse of the file's order.
     pub(super) shape: Vec<usize>,
-    /// Counted from the start of the data.
+    /// Counted from the start of the data. For an unknown type it is only the first byte.
     pub(super) range: Range<usize>,
 }
 
 impl Header {
-    pub(super) fn parse(file: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(file: &[u8]) -> Result<Self> {
         let mut cursor = Cursor::new(file);
         check_magic(cursor.take(MAGIC.len() as u64)?, file)?;
         check_version(cursor.u32()?)?;
@@ -115,15 +119,12 @@ fn parse_tensor(name: &str, cursor: &mut Cursor) -> Result<TensorInfo> {
     let mut shape = (0..rank).map(|_| addressable(cursor.u64()?)).collect::<Result<Vec<_>>>()?;
     shape.reverse();
     let code = cursor.u32()?;
-    let Some(&(_, dtype)) = TENSOR_TYPES.iter().find(|(known, _)| *known == code) else {
-        bail!(
-            Unsupported,
-            "its type is {code}, which is withdrawn or unknown; use another quantization, such as Q4_K_M"
-        )
+    let len = match dtype_of(code) {
+        Some(dtype) => dtype.byte_len(&shape).map_err(|error| error!(Malformed, "{error}"))?,
+        None => usize::from(!shape.contains(&0)),
     };
-    let len = dtype.byte_len(&shape).map_err(|error| error!(Malformed, "{error}"))?;
     let start = addressable(cursor.u64()?)?;
-    Ok(TensorInfo { name: name.into(), dtype, shape, range: start..start + len })
+    Ok(TensorInfo { name: name.into(), code, shape, range: start..start + len })
 }
 
 /// At most `isize::MAX`, so that the sum of two cannot overflow.

@@ -1,35 +1,34 @@
 //! GGUF: a header of typed metadata and tensor descriptions, then aligned data; in one file or split over several.
 
 mod cursor;
-mod header;
+pub(crate) mod header;
 
 use std::path::{Path, PathBuf};
 
 use hotshoe_tensor::{Result, Storage, Tensor, bail, ensure, error};
 
-use self::header::Header;
+use self::header::{Header, dtype_of};
 use crate::{
-    Entry, LoadOptions, Metadata, ParameterIndex,
+    Entry, Metadata, OpaqueType, ParameterIndex,
     file::{WeightFile, check_shard_exists, truncated},
+    load::Request,
 };
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
 
-const ALIGNMENT_KEY: &str = "general.alignment";
-const DEFAULT_ALIGNMENT: u32 = 32;
+pub(crate) const ALIGNMENT_KEY: &str = "general.alignment";
+pub(crate) const DEFAULT_ALIGNMENT: u32 = 32;
 
 /// Indexes `file` or, if it is one shard of several, the whole set beside `path`.
-pub(crate) fn load(file: &WeightFile, path: Option<&Path>, options: &LoadOptions) -> Result<ParameterIndex> {
-    let (header, contents, shard) = file.parse(options, |contents| {
-        let header = Header::parse(contents.bytes())?;
-        let shard = Shard::of(&header.metadata)?;
-        Ok((header, contents.clone(), shard))
-    })?;
+pub(crate) fn load(file: &WeightFile, path: Option<&Path>) -> Result<ParameterIndex> {
+    let contents = file.contents()?;
+    let header = Header::parse(contents.bytes()).map_err(|error| file.blame(error))?;
+    let shard = Shard::of(&header.metadata).map_err(|error| file.blame(error))?;
     match path {
-        _ if shard.count == 1 => index_file(header, &contents, None).map_err(|error| file.blame(error)),
+        _ if shard.count == 1 => file.adopt(index_file(header, &contents, None), &contents),
         Some(path) => {
             drop(contents);
-            load_shards(path, shard, options)
+            load_shards(path, shard, file.request)
         }
         None => {
             Err(file.blame(error!(InvalidArgument, "this is {shard}; give its path, so that the others can be found")))
@@ -75,7 +74,7 @@ impl std::fmt::Display for Shard {
     }
 }
 
-fn load_shards(path: &Path, given: Shard, options: &LoadOptions) -> Result<ParameterIndex> {
+fn load_shards(path: &Path, given: Shard, request: Request) -> Result<ParameterIndex> {
     // The path as given comes first: in the hub's cache, each shard is a link to a file named by its hash.
     let Some(paths) = given.siblings(path).or_else(|| given.siblings(&path.canonicalize().ok()?)) else {
         let (path, suffix) = (path.display(), given.suffix());
@@ -85,14 +84,17 @@ fn load_shards(path: &Path, given: Shard, options: &LoadOptions) -> Result<Param
 
     let mut whole = ParameterIndex::new();
     for (number, path) in (1..).zip(&paths) {
-        WeightFile::open(path)?.parse(options, |contents| {
+        let file = WeightFile::open(path, request)?;
+        let shard = file.index(|contents| {
             let header = Header::parse(contents.bytes())?;
             let (found, wanted) = (Shard::of(&header.metadata)?, Shard { number, ..given });
             ensure!(found == wanted, Malformed, "this is {found}, but its name says {wanted}");
-            let shard = index_file(header, contents, declared_alignment(&whole.metadata)?)?;
-            whole.metadata.merge(shard.metadata);
-            shard.entries.into_iter().try_for_each(|(name, entry)| insert_once(&mut whole, name, entry))
+            index_file(header, contents, declared_alignment(&whole.metadata)?)
         })?;
+        whole.metadata.merge(shard.metadata);
+        for (name, entry) in shard.entries {
+            insert_once(&mut whole, name, entry).map_err(|error| file.blame(error))?;
+        }
     }
 
     check_tensor_count(&whole).map_err(|error| error.within(path.display()))?;
@@ -125,6 +127,8 @@ fn index_file(header: Header, file: &Storage, inherited: Option<u32>) -> Result<
         return Err(truncated("its data", wanted, file.len()));
     }
 
+    let mut starts: Vec<_> = header.tensors.iter().map(|tensor| tensor.range.start).collect();
+    starts.sort_unstable();
     let mut index = ParameterIndex { metadata: header.metadata, ..ParameterIndex::new() };
     for tensor in header.tensors {
         let (name, offset) = (tensor.name, tensor.range.start);
@@ -133,8 +137,18 @@ fn index_file(header: Header, file: &Storage, inherited: Option<u32>) -> Result<
             Malformed,
             "tensor {name:?} is at offset {offset}, which is not a multiple of the alignment, {alignment}"
         );
-        let bytes = file.slice(data_start as usize..file.len())?.slice(tensor.range)?;
-        insert_once(&mut index, name, Entry::from_tensor(Tensor::from_storage(tensor.dtype, &tensor.shape, bytes)?))?;
+        let data = file.slice(data_start as usize..file.len())?;
+        let entry = match dtype_of(tensor.code) {
+            Some(dtype) => Entry::from_tensor(Tensor::from_storage(dtype, &tensor.shape, data.slice(tensor.range)?)?),
+            None => {
+                // Its size is not known, so it takes all up to the next tensor, padding included.
+                let next = starts.get(starts.partition_point(|&start| start <= offset));
+                let end = if tensor.range.is_empty() { offset } else { next.copied().unwrap_or(data.len()) };
+                let (name, gguf_id) = (format!("gguf_type_{}", tensor.code), Some(tensor.code));
+                Entry::opaque(data.slice(offset..end)?, OpaqueType { name, gguf_id, shape: tensor.shape })
+            }
+        };
+        insert_once(&mut index, name, entry)?;
     }
     Ok(index)
 }

@@ -109,8 +109,9 @@ fn alignment_is_honoured_wherever_the_header_ends() {
 fn a_type_with_no_decoder_is_still_indexed() {
     let index = load_bytes("m.gguf", Gguf::new().tensor("w", &[256], 16, &[0; 66]).bytes()).unwrap();
     assert_fails(index.tensor("w").unwrap().to_f32_vec(), Unsupported, &["iq2_xxs"]);
-    let withdrawn = Gguf::new().tensor("w", &[32], 31, &[0; 18]);
-    assert_fails(load_bytes("m.gguf", withdrawn.bytes()), Unsupported, &["\"w\"", "type is 31"]);
+    let withdrawn = load_bytes("m.gguf", Gguf::new().tensor("w", &[32], 31, &[0; 18]).bytes()).unwrap();
+    assert_eq!(withdrawn.get("w").unwrap().opaque_type().unwrap().gguf_id, Some(31));
+    assert_fails(withdrawn.tensor("w"), Unsupported, &["\"w\"", "gguf_type_31"]);
 }
 
 #[test]
@@ -237,7 +238,7 @@ fn an_open_file_keeps_its_cursor() {
         let mut file = File::open(&path).unwrap();
         file.seek(SeekFrom::Start(9)).unwrap();
         let mut index = ParameterIndex::new();
-        index.load_file(&file, &LoadOptions { mmap }).unwrap();
+        index.load_file(&file, &LoadOptions::default().mmap(mmap)).unwrap();
         assert_eq!(file.stream_position().unwrap(), 9);
         drop(file);
         assert_eq!(values(&index, "q"), [1.5; 512]);

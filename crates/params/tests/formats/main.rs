@@ -2,8 +2,12 @@
 
 mod gguf;
 mod gguf_writer;
+mod irpa;
 mod metadata;
+mod numpy;
+mod round_trip;
 mod safetensors;
+mod save;
 mod text;
 
 use std::{
@@ -41,7 +45,7 @@ impl Folder {
 fn load(path: &Path) -> Result<ParameterIndex> {
     let [mapped, read] = [true, false].map(|mmap| {
         let mut index = ParameterIndex::new();
-        index.load(path, &LoadOptions { mmap }).map(|()| index)
+        index.load(path, &LoadOptions::default().mmap(mmap)).map(|()| index)
     });
     let contents = |index: &ParameterIndex| -> Vec<_> {
         index.keys().map(|key| index.tensor(key).ok().map(|tensor| tensor.bytes().unwrap().to_vec())).collect()
@@ -150,7 +154,7 @@ fn without_mmap_the_file_may_change() {
     let folder = Folder::new();
     let path = folder.write("m.safetensors", safetensors::file_of(&[("w", &[1.0])]));
     let mut index = ParameterIndex::new();
-    index.load(&path, &LoadOptions { mmap: false }).unwrap();
+    index.load(&path, &LoadOptions::default().mmap(false)).unwrap();
     fs::write(path, "").unwrap();
     assert_eq!(values(&index, "w"), [1.0]);
 }

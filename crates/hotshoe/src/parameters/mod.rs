@@ -1,0 +1,11 @@
+//! Weights by name, over every file format.
+
+mod entry;
+mod index;
+#[allow(unsafe_code)]
+mod provider;
+
+pub use entry::{FileHandle, ParameterEntry};
+pub use hotshoe_params::{Access, Format, LoadOptions, Metadata, MetadataArray, MetadataValue, Span};
+pub use index::{ParameterIndex, SaveOptions};
+pub use provider::ParameterProvider;
