@@ -12,7 +12,7 @@ const OPENING: &str = "Tensor(";
 
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let values = if self.byte_len() == 0 { Ok("[]".into()) } else { self.on_cpu().and_then(|t| t.listing(0, 0)) };
+        let values = if self.byte_len() == 0 { Ok("[]".into()) } else { self.listing(0, 0) };
         let sizes: Vec<_> = self.shape().iter().map(usize::to_string).collect();
         let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
         // Values that cannot be decoded or fetched are no reason to print nothing.
@@ -41,18 +41,33 @@ impl Tensor {
         Ok(format!("[{}]", items.join(&separator)))
     }
 
-    /// Reads and decodes only the block that holds the element.
+    /// Fetches and decodes only the block that holds the element.
     fn element(&self, index: usize) -> Result<String> {
         let (dtype, block_len) = (self.dtype(), self.dtype().block_len());
-        let mut bytes = vec![0; dtype.block_bytes()];
-        self.0.read_bytes(index / block_len * bytes.len(), &mut bytes)?;
-        let block = Self::from_bytes(dtype, &[block_len], bytes)?;
+        let block = self.block(index / block_len)?.on_cpu()?;
         Ok(match dtype {
             DType::Bool => if block.bytes()?[0] == 0 { "False" } else { "True" }.into(),
             DType::U64 => block.to_vec::<u64>()?[0].to_string(),
-            DType::F64 => format!("{:?}", block.to_vec::<f64>()?[0]),
-            _ if dtype.is_float() || dtype.is_quantized() => format!("{:?}", block.to_vec::<f32>()?[index % block_len]),
+            DType::F64 => float(block.to_vec::<f64>()?[0]),
+            _ if dtype.is_float() || dtype.is_quantized() => float(block.to_vec::<f32>()?[index % block_len]),
             _ => block.to_vec::<i64>()?[0].to_string(),
         })
     }
+
+    /// A view of one block, or element, by its number in row-major order.
+    fn block(&self, mut number: usize) -> Result<Self> {
+        let (dtype, (memory, mut offset)) = (self.dtype(), self.0.memory());
+        for (depth, (&size, &stride)) in self.shape().iter().zip(self.strides()).rev().enumerate() {
+            let steps = if depth == 0 { size / dtype.block_len() } else { size };
+            offset = offset.wrapping_add_signed((number % steps) as isize * stride);
+            number /= steps;
+        }
+        let strides = [dtype.block_bytes() as isize];
+        hotshoe_tensor::Tensor::strided(dtype, &[dtype.block_len()], &strides, memory.clone(), offset).map(Self)
+    }
+}
+
+/// The fewest digits that tell the value apart, with `nan` spelt as in Python.
+fn float(value: impl fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
 }

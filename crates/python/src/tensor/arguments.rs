@@ -17,7 +17,9 @@ pub fn dtype_from(value: &Bound<PyAny>) -> PyResult<DType> {
     let (py, argument) = (value.py(), Argument::new("dtype", value));
     let not_a_dtype = || argument.is_not("an hs.DType, its name, or a NumPy or PyTorch dtype");
     if value.is_instance_of::<PyString>() {
-        return argument.choice();
+        // In PyTorch, `to` also moves a tensor.
+        let is_device = || format!("dtype is \"{value}\", which is a device; use .to_device(\"{value}\")");
+        return argument.choice().map_err(|error| device_from(value).map_or(error, |_| wrong_value(py, is_device())));
     }
     if library::TORCH_DTYPE.includes(value) {
         return value.str()?.to_str()?.trim_start_matches("torch.").parse().or_raise(py);

@@ -14,6 +14,7 @@ mod dlpack;
 mod element;
 mod library;
 mod list;
+#[allow(unsafe_code)]
 mod owner;
 
 pub use arguments::{device_from, dtype_from};

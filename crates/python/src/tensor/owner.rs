@@ -1,8 +1,8 @@
 //! Letting go of Python's objects from any thread, at any time.
 
-use std::mem::ManuallyDrop;
+use std::{mem::ManuallyDrop, ptr};
 
-use pyo3::prelude::*;
+use pyo3::{ffi, prelude::*};
 
 /// Drops its value with the GIL held. Once the interpreter is shutting down, it may leave the value alone instead.
 ///
@@ -18,6 +18,14 @@ impl<T> Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         let value = ManuallyDrop::new(self.0.take());
-        Python::try_attach(|_| drop(ManuallyDrop::into_inner(value)));
+        Python::try_attach(|_| {
+            // The last view may go while an exception unwinds, and a deleter may call Python, which needs none set.
+            let [mut class, mut error, mut traceback] = [ptr::null_mut(); 3];
+            // SAFETY: the GIL is held.
+            unsafe { ffi::PyErr_Fetch(&raw mut class, &raw mut error, &raw mut traceback) };
+            drop(ManuallyDrop::into_inner(value));
+            // SAFETY: the GIL is held, and these are the references that were fetched.
+            unsafe { ffi::PyErr_Restore(class, error, traceback) };
+        });
     }
 }

@@ -1,6 +1,7 @@
 //! Conversion between any two dtypes, rounding as NumPy and ml_dtypes do.
 //!
-//! Booleans, integers, `f32` and `f64` convert directly. The narrow floats and the block types go through `f32`.
+//! Booleans, integers, `f32` and `f64` convert directly. The narrow floats and the block types go through `f32`, in
+//! such a way that a narrow float is still the nearest to the original value.
 //!
 //! The loops have no branches and are all inlined, so a caller that enables vector instructions gets vector code.
 
@@ -68,9 +69,11 @@ pub fn convert_with(half: impl HalfConverter, from: DType, input: &[u8], to: DTy
         let is_direct = primitives::includes(to);
         if is_direct || from != DType::F32 {
             let floats = bytemuck::cast_slice_mut(&mut unrounded[..count]);
-            match (from, to) {
-                // NumPy rounds this pair once, where ml_dtypes rounds to `f32` first.
-                (DType::F64, DType::F16) => map(input, floats, |x| round_to_odd(f64::from_le_bytes(x)).to_le_bytes()),
+            match from {
+                // `f32` cannot hold all values of these types, and rounding twice to nearest would misjudge near-ties.
+                DType::U32 | DType::I32 | DType::U64 | DType::I64 | DType::F64 if !is_direct && to.is_float() => {
+                    primitives::round_to_odd_f32(from, input, floats);
+                }
                 _ => {
                     let (to, out) = if is_direct { (to, &mut *out) } else { (DType::F32, floats) };
                     primitives::convert(from, input, to, out);

@@ -1,6 +1,6 @@
 //! Conversions among booleans, integers, `f32` and `f64`.
 
-use super::map;
+use super::{map, narrow_floats::round_to_odd};
 use crate::DType::{self, *};
 
 /// Whether [`convert`] takes this type.
@@ -25,6 +25,29 @@ pub fn convert(from: DType, input: &[u8], to: DType, out: &mut [u8]) {
         F64 => convert_from(input, f64::from_le_bytes, to, out),
         _ => unreachable!("{from} is no primitive"),
     }
+}
+
+/// [`round_to_odd`], from a type with more significant bits than `f32`.
+#[inline(always)]
+pub fn round_to_odd_f32(from: DType, input: &[u8], floats: &mut [u8]) {
+    match from {
+        U32 => map(input, floats, |x| round_to_odd(u32::from_le_bytes(x).into()).to_le_bytes()),
+        I32 => map(input, floats, |x| round_to_odd(i32::from_le_bytes(x).into()).to_le_bytes()),
+        U64 => map(input, floats, |x| round_to_odd(odd_f64(u64::from_le_bytes(x))).to_le_bytes()),
+        I64 => map(input, floats, |x| {
+            let x = i64::from_le_bytes(x);
+            round_to_odd(if x < 0 { -odd_f64(x.unsigned_abs()) } else { odd_f64(x as u64) }).to_le_bytes()
+        }),
+        F64 => map(input, floats, |x| round_to_odd(f64::from_le_bytes(x)).to_le_bytes()),
+        _ => unreachable!("f32 holds every {from}"),
+    }
+}
+
+/// Where `f64` may lack room for the low 11 bits, the next bit stands for any of them.
+#[inline(always)]
+fn odd_f64(value: u64) -> f64 {
+    const LOW: u64 = (1 << 11) - 1;
+    (if value >> 53 == 0 { value } else { (value | ((value & LOW) + LOW)) & !LOW }) as f64
 }
 
 #[inline(always)]
