@@ -1,8 +1,8 @@
 //! Exchanging memory with other array libraries.
 
-use hotshoe_tensor::{Memory, Storage, bail, ensure, strides};
+use hotshoe_tensor::{Memory, Storage, ensure, strides};
 
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor, cuda};
 
 /// Describes an array that another library owns, for [`Tensor::from_raw_parts`].
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl RawParts {
 
 impl Tensor {
     /// Borrows another library's array. `owner` is dropped with the last view, on whichever thread that is, or at once
-    /// on failure.
+    /// on failure. If work on a CUDA array may still be under way, call [`cuda::wait_for`] too.
     ///
     /// # Safety
     /// From its lowest element to its highest, the array must stay readable, and writable unless it is marked
@@ -56,7 +56,8 @@ impl Tensor {
         let memory = match device {
             // SAFETY: these are the bytes that the caller vouches for.
             Device::Cpu => Memory::Host(unsafe { Storage::from_raw(start, len, readonly, owner) }),
-            _ => bail!(Unavailable, "this build has no CUDA support"),
+            // SAFETY: likewise.
+            _ => unsafe { cuda::backend::borrow(device, start.addr(), len, readonly, owner) }?,
         };
         hotshoe_tensor::Tensor::strided(dtype, &shape, &strides, memory, extent.start.unsigned_abs()).map(Self)
     }

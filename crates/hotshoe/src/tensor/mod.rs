@@ -8,9 +8,9 @@ use std::fmt;
 
 pub use foreign::RawParts;
 use hotshoe_cpu::CpuBackend;
-use hotshoe_tensor::Storage;
+use hotshoe_tensor::{Storage, convert};
 
-use crate::{DType, Device, Element, Result, TensorView};
+use crate::{DType, Device, Element, Result, TensorView, cuda};
 
 /// An array of one [`DType`], with any strides and on any [`Device`]. Clones share its memory.
 ///
@@ -113,13 +113,31 @@ impl Tensor {
 
     /// [`to`](Self::to), calling `interrupt` now and then on this thread. Its error ends the work.
     pub fn to_with_interrupt(&self, dtype: DType, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
-        CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self)
+        let (from, device) = (self.dtype(), self.device());
+        if device == Device::Cpu {
+            return CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self);
+        }
+        if from == dtype || !(from.is_quantized() || dtype.is_quantized()) {
+            return cuda::backend::cast(&self.0, dtype).map(Self);
+        }
+        // Only the CPU decodes and encodes blocks. What it would refuse is refused before the copy.
+        convert::check(from, dtype)?;
+        dtype.byte_len(self.shape())?;
+        let converted = self.to_device_with_interrupt(Device::Cpu, interrupt)?.to_with_interrupt(dtype, interrupt)?;
+        converted.to_device_with_interrupt(device, interrupt)
     }
 
     /// A new contiguous tensor on `device`, complete on return.
     pub fn to_device(&self, device: Device) -> Result<Self> {
-        hotshoe_tensor::ensure!(device == Device::Cpu, Unavailable, "this build has no CUDA support");
-        self.to(self.dtype())
+        self.to_device_with_interrupt(device, &|| Ok(()))
+    }
+
+    /// [`to_device`](Self::to_device), calling `interrupt` now and then on this thread. Its error ends the work.
+    pub fn to_device_with_interrupt(&self, device: Device, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
+        match (self.device(), device) {
+            (Device::Cpu, Device::Cpu) => self.to_with_interrupt(self.dtype(), interrupt),
+            _ => cuda::backend::copy(&self.0, device, interrupt).map(Self),
+        }
     }
 
     /// This tensor if it is on the CPU, and otherwise a copy that is.
