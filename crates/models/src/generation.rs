@@ -6,6 +6,7 @@ use hotshoe_tensor::Result;
 
 use crate::{
     config::Config,
+    header::Header,
     name::{Format, Name},
 };
 
@@ -14,6 +15,11 @@ const END_TOKENS: [Name; 3] = [
     Name::gguf("tokenizer.ggml.eot_token_id"),
     Name::gguf("tokenizer.ggml.eom_token_id"),
 ];
+const TEMPERATURE: Name = Name::new("temperature", "general.sampling.temp");
+const TOP_K: Name = Name::new("top_k", "general.sampling.top_k");
+const TOP_P: Name = Name::new("top_p", "general.sampling.top_p");
+const MIN_P: Name = Name::new("min_p", "general.sampling.min_p");
+const PENALTY: Name = Name::new("repetition_penalty", "general.sampling.penalty_repeat");
 
 /// What `transformers` samples with, unless told otherwise.
 const SAMPLING_TEMPERATURE: f32 = 1.0;
@@ -45,25 +51,50 @@ impl GenerationDefaults {
     pub(crate) fn read(model: &Config, generation: Option<&Config>, vocabulary: usize) -> Result<Self> {
         let config = generation.unwrap_or(model);
         let narrow = |number: f64| number as f32;
-        let temperature = config.non_negative(Name::new("temperature", "general.sampling.temp"))?.map(narrow);
+        let temperature = config.non_negative(TEMPERATURE)?.map(narrow);
         // GGUF has no `do_sample`, so a temperature stands for it.
         let samples = match config.format() {
             Format::Folder => config.flag(Name::folder("do_sample"))?,
             Format::Gguf => temperature.is_some(),
         };
-        let top_k = count(config, Name::new("top_k", "general.sampling.top_k"))?;
-        let penalty = config.positive(Name::new("repetition_penalty", "general.sampling.penalty_repeat"))?;
+        let top_k = count(config, TOP_K)?;
+        let penalty = config.positive(PENALTY)?;
         let is_on = |&count: &usize| count > 0;
         Ok(Self {
             end_tokens: end_tokens([config, model], vocabulary)?,
             max_tokens: count(config, Name::folder("max_new_tokens"))?.filter(is_on),
             temperature: samples.then(|| temperature.unwrap_or(SAMPLING_TEMPERATURE)),
             top_k: top_k.or(samples.then_some(SAMPLING_TOP_K)).filter(is_on),
-            top_p: config.up_to(Name::new("top_p", "general.sampling.top_p"), 1.0)?.map(narrow),
-            min_p: config.up_to(Name::new("min_p", "general.sampling.min_p"), 1.0)?.map(narrow),
+            top_p: config.up_to(TOP_P, 1.0)?.map(narrow),
+            min_p: config.up_to(MIN_P, 1.0)?.map(narrow),
             repetition_penalty: penalty.map(narrow),
             no_repeat_ngram_size: count(config, Name::folder("no_repeat_ngram_size"))?.filter(is_on),
         })
+    }
+
+    /// The inverse of [`GenerationDefaults::read`]. The end tokens are the tokenizer's to write.
+    pub(crate) fn write(&self, header: &mut Header) {
+        let numbers = [
+            (TEMPERATURE, self.temperature),
+            (TOP_P, self.top_p),
+            (MIN_P, self.min_p),
+            (PENALTY, self.repetition_penalty),
+        ];
+        for (name, number) in numbers {
+            if let Some(number) = number {
+                header.set_general(name, number);
+            }
+        }
+        // A model that samples must say that it has no limit, or it gets the usual one.
+        if let Some(top_k) = self.top_k.or(self.temperature.map(|_| 0)) {
+            header.set_general(TOP_K, i32::try_from(top_k).unwrap_or(i32::MAX));
+        }
+        for (name, count) in [("max_new_tokens", self.max_tokens), ("no_repeat_ngram_size", self.no_repeat_ngram_size)]
+        {
+            if let Some(count) = count {
+                header.warn(format!("GGUF has no key for the generation option `{name}`, which is {count}"));
+            }
+        }
     }
 }
 

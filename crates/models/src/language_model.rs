@@ -8,10 +8,10 @@ use hotshoe_tensor::{ErrorKind, Result};
 
 use crate::{
     GenerationDefaults,
-    architectures::{self, Defined, Definition},
+    architectures::{self, Defined, Definition, Describe},
     config::Config,
     name::{Format, Name},
-    scope::Draft,
+    scope::{Draft, GgufKeys},
 };
 
 const CONFIG: &str = "config.json";
@@ -32,9 +32,25 @@ pub struct LanguageModel {
     pub generation: GenerationDefaults,
 }
 
+/// A model, with what it takes to export it.
+pub(crate) struct Built {
+    pub model: LanguageModel,
+    pub gguf_keys: GgufKeys,
+    pub describe: Describe,
+}
+
 impl LanguageModel {
     /// The model of a Hugging Face folder whose weights are in `index`.
     pub fn from_folder(folder: &Path, index: &ParameterIndex) -> Result<Self> {
+        Self::build_folder(folder, index).map(|built| built.model)
+    }
+
+    /// The model of a GGUF file, all of whose shards are in `index`.
+    pub fn from_gguf(index: &ParameterIndex) -> Result<Self> {
+        Self::build(&Config::gguf(index.metadata()), None, index).map(|built| built.model)
+    }
+
+    pub(crate) fn build_folder(folder: &Path, index: &ParameterIndex) -> Result<Built> {
         let config = read_json(&folder.join(CONFIG))?;
         let generation = match read_json(&folder.join(GENERATION_CONFIG)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -47,22 +63,17 @@ impl LanguageModel {
         build().map_err(|error| error.within(folder.display()))
     }
 
-    /// The model of a GGUF file, all of whose shards are in `index`.
-    pub fn from_gguf(index: &ParameterIndex) -> Result<Self> {
-        Self::build(&Config::gguf(index.metadata()), None, index)
-    }
-
-    fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Self> {
+    fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Built> {
         let (architecture, define) = recognize(config)?;
         let draft = Draft::new(index, config.format());
-        let Defined { logits, context } = match config.format() {
+        let Defined { logits, context, describe } = match config.format() {
             Format::Folder => define(config, &draft.root())?,
             Format::Gguf => define(&config.at(Name::gguf(architecture))?, &draft.root())?,
         };
-        let graph = draft.finish(logits)?;
+        let (graph, gguf_keys) = draft.finish(logits)?;
         let vocabulary = graph.width(logits);
         let generation = GenerationDefaults::read(config, generation, vocabulary)?;
-        Ok(Self { architecture, graph, vocabulary, context, generation })
+        Ok(Built { model: Self { architecture, graph, vocabulary, context, generation }, gguf_keys, describe })
     }
 }
 

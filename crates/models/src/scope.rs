@@ -1,6 +1,9 @@
 //! Finds weights by prefix while a graph is built, and accounts for every stored tensor.
 
-use std::{cell::RefCell, collections::HashSet};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+};
 
 use hotshoe_graph::{Builder, Graph, KvLayer, Op, StateId, StepValues, ValueId};
 use hotshoe_params::ParameterIndex;
@@ -11,6 +14,9 @@ use crate::name::{Format, Name, Prefix};
 /// Older checkpoints store the rope frequencies, which `transformers` recomputes from the config too.
 const RECOMPUTED_SUFFIX: &str = "rotary_emb.inv_freq";
 
+/// What GGUF calls each weight of a graph, whichever format it was read from.
+pub type GgufKeys = HashMap<ValueId, String>;
+
 /// A language model's graph under construction, beside the tensors that it must use up.
 pub struct Draft<'a> {
     index: &'a ParameterIndex,
@@ -18,21 +24,22 @@ pub struct Draft<'a> {
     step: StepValues,
     builder: RefCell<Builder>,
     used: RefCell<HashSet<String>>,
+    gguf_keys: RefCell<GgufKeys>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(index: &'a ParameterIndex, format: Format) -> Self {
         let mut builder = Builder::new("");
         let step = StepValues::declare(&mut builder);
-        Self { index, format, step, builder: builder.into(), used: RefCell::default() }
+        Self { index, format, step, builder: builder.into(), used: RefCell::default(), gguf_keys: RefCell::default() }
     }
 
     pub fn root(&self) -> Scope<'_> {
-        Scope { draft: self, prefix: Prefix::root(self.format) }
+        Scope { draft: self, prefix: Prefix::root(self.format), gguf: Prefix::root(Format::Gguf) }
     }
 
     /// Ends the graph. A tensor left over means that the model computes something that the graph does not.
-    pub fn finish(self, logits: ValueId) -> Result<Graph> {
+    pub fn finish(self, logits: ValueId) -> Result<(Graph, GgufKeys)> {
         let used = self.used.into_inner();
         let mut unused = self.index.keys().filter(|&key| !used.contains(key) && !key.ends_with(RECOMPUTED_SUFFIX));
         if let Some(key) = unused.next() {
@@ -46,7 +53,7 @@ impl<'a> Draft<'a> {
                  weights, or this variant of the architecture is not supported"
             );
         }
-        self.builder.into_inner().finish(&[("logits", logits)])
+        Ok((self.builder.into_inner().finish(&[("logits", logits)])?, self.gguf_keys.into_inner()))
     }
 }
 
@@ -55,6 +62,8 @@ impl<'a> Draft<'a> {
 pub struct Scope<'a> {
     draft: &'a Draft<'a>,
     prefix: Prefix,
+    /// The same place in a GGUF.
+    gguf: Prefix,
 }
 
 impl Scope<'_> {
@@ -69,12 +78,18 @@ impl Scope<'_> {
 
     /// The scope of a submodule.
     pub fn at(&self, name: Name) -> Self {
-        Self { draft: self.draft, prefix: self.prefix.at(name) }
+        Self { draft: self.draft, prefix: self.prefix.at(name), gguf: self.gguf.at(name) }
     }
 
     /// The scope of an item of a list, such as a layer.
     pub fn nth(&self, number: usize) -> Self {
-        Self { draft: self.draft, prefix: self.prefix.join(&number.to_string()) }
+        let number = number.to_string();
+        Self { draft: self.draft, prefix: self.prefix.join(&number), gguf: self.gguf.join(&number) }
+    }
+
+    /// This scope, in a checkpoint that keeps its weights under the names of `other`.
+    pub fn stored_in(&self, other: &Self) -> Self {
+        Self { prefix: other.prefix.clone(), ..self.clone() }
     }
 
     pub fn has(&self, name: Name) -> bool {
@@ -105,7 +120,10 @@ impl Scope<'_> {
     /// Declares a weight of the graph, which must be stored with this shape.
     pub fn weight(&self, name: Name, shape: &[usize]) -> Result<ValueId> {
         self.take_shaped(name, shape)?;
-        self.draft.builder.borrow_mut().weight(&self.key(name)?, shape)
+        let id = self.draft.builder.borrow_mut().weight(&self.key(name)?, shape)?;
+        let gguf_key = self.gguf.key(name).ok_or_else(|| error!(Internal, "{name:?} has no GGUF spelling"))?;
+        self.draft.gguf_keys.borrow_mut().insert(id, gguf_key);
+        Ok(id)
     }
 
     pub fn constant(&self, values: Vec<f32>) -> Result<ValueId> {

@@ -35,7 +35,7 @@ impl Encoding {
     ///
     /// Where the asked-for blocks do not divide the width, the next more precise type that does is used. A matrix with
     /// a row for each vocabulary entry keeps at least 6 bits, since its errors reach the logits unaveraged.
-    fn choose(asked: WeightType, stored: DType, width: usize, per_vocabulary: bool) -> Self {
+    pub fn choose(asked: WeightType, stored: DType, width: usize, per_vocabulary: bool) -> Self {
         use {DType::*, Encoding::Plain};
         let preferences: &[Self] = match asked {
             WeightType::Float32 => &[Plain(F32)],

@@ -13,4 +13,4 @@ mod tokenizer;
 
 pub use chat::{ChatOptions, Message};
 pub use stream::TextStream;
-pub use tokenizer::{EncodeOptions, Tokenizer};
+pub use tokenizer::{EncodeOptions, GgufTokenizer, Tokenizer};

@@ -1,14 +1,16 @@
 //! Llama, with the switches that make its near relatives only a matter of configuration.
 
 use hotshoe_graph::{Activation, RopePairing, ValueId};
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, ensure};
 
 use super::Defined;
 use crate::{
     blocks::{
         Heads, Linear, Rope, RopeTables, Rotary, Sliding, Vocabulary, gated_mlp, logit_rows, read_activation, rms_norm,
+        write_windows,
     },
     config::Config,
+    header::Header,
     name::Name,
     scope::Scope,
 };
@@ -19,6 +21,10 @@ const DEFAULTS: &str = r#"{
 }"#;
 
 const LAYERS: Name = Name::new("num_hidden_layers", "block_count");
+const CONTEXT: Name = Name::new("max_position_embeddings", "context_length");
+const WIDTH: Name = Name::new("hidden_size", "embedding_length");
+const MLP_WIDTH: Name = Name::new("intermediate_size", "feed_forward_length");
+const EPSILON: Name = Name::new("rms_norm_eps", "attention.layer_norm_rms_epsilon");
 const CAUSAL: Name = Name::new("is_causal", "attention.causal");
 /// A Mixtral's GGUF says `llama` too.
 const EXPERTS: Name = Name::gguf("expert_count");
@@ -41,6 +47,7 @@ pub fn define(config: &Config, root: &Scope) -> Result<Defined> {
 /// The configuration. [`Llama::read`] fills in the sizes and leaves the switches off.
 pub struct Llama {
     pub vocabulary: Vocabulary,
+    /// As the config states it. Rope scaling may reach further.
     pub context: usize,
     pub width: usize,
     pub mlp_width: usize,
@@ -71,30 +78,47 @@ impl Llama {
         if config.integer(EXPERTS, 0..=usize::MAX)?.is_some_and(|experts| experts > 0) {
             return Err(config.unsupported(EXPERTS, "mixtures of experts are not supported"));
         }
-        let width = config.require(Name::new("hidden_size", "embedding_length"), Config::size)?;
+        let width = config.require(WIDTH, Config::size)?;
         let heads = Heads::read(config, width)?;
-        let context = config.require(Name::new("max_position_embeddings", "context_length"), Config::size)?;
+        let context = config.require(CONTEXT, Config::size)?;
         let count = config.require(LAYERS, |config, name| config.integer(name, 1..=MAX_LAYERS))?;
         let mut layers = Vec::new();
         for window in sliding.windows(config, count)? {
             layers.push(Layer { window, rope: Rope::read(config, heads.head_dim, context, window.is_some())? });
         }
-        let epsilon = Name::new("rms_norm_eps", "attention.layer_norm_rms_epsilon");
         Ok(Self {
             vocabulary: Vocabulary::read(config, width)?,
-            context: layers.iter().map(|layer| layer.rope.context(context)).fold(context, usize::max),
+            context,
             width,
-            mlp_width: config.require(Name::new("intermediate_size", "feed_forward_length"), Config::size)?,
+            mlp_width: config.require(MLP_WIDTH, Config::size)?,
             heads,
             layers,
             activation: read_activation(config, Name::folder("hidden_act"))?.unwrap_or(Activation::Silu),
-            epsilon: config.require(epsilon, |config, name| config.up_to(name, 1.0))? as f32,
+            epsilon: config.require(EPSILON, |config, name| config.up_to(name, 1.0))? as f32,
             qkv_bias: false,
             output_bias: false,
             mlp_bias: false,
             qk_norm: false,
             gguf_pairing: RopePairing::Halves,
         })
+    }
+
+    /// The inverse of [`Llama::read`]. GGUF has no switches: they follow from its architecture and its tensors.
+    fn write(&self, header: &mut Header) -> Result<()> {
+        let (activation, rope) = (self.activation, self.layers[0].rope);
+        ensure!(activation == Activation::Silu, Unsupported, "`hidden_act` is {activation:?}, but GGUF implies silu");
+        let has_one_rope = self.layers.iter().all(|layer| layer.rope == rope);
+        ensure!(has_one_rope, Unsupported, "`rope_parameters` differ between layers, but GGUF holds only one set");
+        header.set_size(LAYERS, self.layers.len());
+        header.set_size(CONTEXT, self.context);
+        header.set_size(WIDTH, self.width);
+        header.set_size(MLP_WIDTH, self.mlp_width);
+        header.set(EPSILON, self.epsilon);
+        self.vocabulary.write(header);
+        self.heads.write(header);
+        rope.write(header);
+        write_windows(header, &Vec::from_iter(self.layers.iter().map(|layer| layer.window)), self.context);
+        Ok(())
     }
 
     /// Everything up to the output projection.
@@ -124,7 +148,7 @@ impl Llama {
         self.mlp(&scope.at(Name::folder("mlp")), normed, x)
     }
 
-    pub fn model(&self, root: &Scope) -> Result<Defined> {
+    pub fn model(self, root: &Scope) -> Result<Defined> {
         let body = Vocabulary::body(root);
         let vocabulary = self.vocabulary.declare(root)?;
         let mut ropes = RopeTables::new(root, self.gguf_pairing);
@@ -133,7 +157,9 @@ impl Llama {
             x = self.block(&body.at(Name::new("layers", "blk")).nth(number), x, ropes.get(layer.rope)?, number)?;
         }
         let x = self.norm(&body.at(Name::new("norm", "output_norm")), x)?;
-        Ok(Defined { logits: vocabulary.logits(root, x)?, context: self.context })
+        let logits = vocabulary.logits(root, x)?;
+        let context = self.layers.iter().map(|layer| layer.rope.context(self.context)).fold(self.context, usize::max);
+        Ok(Defined { logits, context, describe: Box::new(move |header| self.write(header)) })
     }
 
     fn norm(&self, scope: &Scope, x: ValueId) -> Result<ValueId> {

@@ -4,11 +4,12 @@ use hotshoe_graph::{KvLayer, Op, PagedAttention, StepValues, ValueId};
 use hotshoe_tensor::Result;
 
 use super::Linear;
-use crate::{config::Config, name::Name, scope::Scope};
+use crate::{config::Config, header::Header, name::Name, scope::Scope};
 
 const HEADS: Name = Name::new("num_attention_heads", "attention.head_count");
 const KV_HEADS: Name = Name::new("num_key_value_heads", "attention.head_count_kv");
 const HEAD_DIM: Name = Name::new("head_dim", "attention.key_length");
+const VALUE_HEAD_DIM: Name = Name::gguf("attention.value_length");
 
 const MAX_HEADS: usize = 4096;
 const MAX_HEAD_DIM: usize = 4096;
@@ -36,6 +37,13 @@ impl Heads {
             return Err(config.invalid(HEADS, wanted));
         }
         Ok(Self { width, queries, kv, head_dim })
+    }
+
+    pub fn write(self, header: &mut Header) {
+        header.set_size(HEADS, self.queries);
+        header.set_size(KV_HEADS, self.kv);
+        header.set_size(HEAD_DIM, self.head_dim);
+        header.set_size(VALUE_HEAD_DIM, self.head_dim);
     }
 
     /// The query, key and value of `input`, from one op.

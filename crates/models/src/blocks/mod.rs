@@ -10,5 +10,5 @@ mod window;
 pub use attention::Heads;
 pub use layers::{Linear, gated_mlp, logit_rows, read_activation, rms_norm};
 pub use rope::{Rope, RopeTables, Rotary};
-pub use vocabulary::Vocabulary;
-pub use window::Sliding;
+pub use vocabulary::{Vocabulary, has_row_per_token};
+pub use window::{Sliding, write_windows};

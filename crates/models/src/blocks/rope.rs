@@ -4,11 +4,12 @@ use hotshoe_graph::{Op, RopePairing, ValueId};
 use hotshoe_tensor::{Result, ensure};
 
 use super::{
-    rope_scaling::Scaling,
+    rope_scaling::{DIVISORS, GAIN, Scaling},
     window::{FULL_LAYER, SLIDING_LAYER},
 };
 use crate::{
     config::Config,
+    header::Header,
     name::{Format, Name},
     scope::Scope,
 };
@@ -20,8 +21,6 @@ const OLD_PARAMETERS: Name = Name::folder("rope_scaling");
 const THETA: Name = Name::new("rope_theta", "rope.freq_base");
 const ROTATED_SHARE: Name = Name::folder("partial_rotary_factor");
 const ROTATED_WIDTH: Name = Name::gguf("rope.dimension_count");
-/// GGUF's form of llama3 scaling: a divisor for each frequency.
-const DIVISORS: Name = Name::gguf("rope_freqs.weight");
 
 /// The rope of one layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,8 +52,15 @@ impl Rope {
         }
 
         let scaling = Scaling::read(config, parameters, context)?;
-        let amplitude = scaling.amplitude() * config.positive(Name::gguf("rope.scaling.attn_factor"))?.unwrap_or(1.0);
+        let amplitude = scaling.amplitude() * config.positive(GAIN)?.unwrap_or(1.0);
         Ok(Self { head_dim, theta: theta.unwrap_or(10_000.0), scaling, amplitude })
+    }
+
+    /// Writes the rope of a folder.
+    pub fn write(&self, header: &mut Header) {
+        header.set(THETA, self.theta as f32);
+        header.set_size(ROTATED_WIDTH, self.head_dim);
+        self.scaling.write(header, self.theta, self.head_dim);
     }
 
     /// The longest sequence. Configs often go on stating the context from before the scaling.

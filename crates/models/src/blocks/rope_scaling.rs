@@ -9,6 +9,7 @@ use hotshoe_tensor::Result;
 
 use crate::{
     config::{Config, MAX_SIZE},
+    header::Header,
     name::{Format, Name},
 };
 
@@ -17,6 +18,13 @@ const OLD_TYPE: Name = Name::folder("type");
 const FACTOR: Name = Name::new("factor", "rope.scaling.factor");
 const OLD_LINEAR_FACTOR: Name = Name::gguf("rope.scale_linear");
 const ORIGINAL_CONTEXT: Name = Name::new("original_max_position_embeddings", "rope.scaling.original_context_length");
+const SLOW: Name = Name::new("beta_slow", "rope.scaling.yarn_beta_slow");
+const FAST: Name = Name::new("beta_fast", "rope.scaling.yarn_beta_fast");
+const TRUNCATE: Name = Name::new("truncate", "rope.scaling.yarn_truncate");
+/// Multiplies the amplitude that the scaling has by itself.
+pub(super) const GAIN: Name = Name::gguf("rope.scaling.attn_factor");
+/// GGUF's form of llama3 scaling: a divisor for each frequency.
+pub(super) const DIVISORS: Name = Name::gguf("rope_freqs.weight");
 
 /// How the frequencies are slowed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +58,22 @@ impl Scaling {
         };
         let original = config.size(ORIGINAL_CONTEXT)?.or(parameters.size(ORIGINAL_CONTEXT)?);
         reader(parameters, original.unwrap_or(context), context)
+    }
+
+    /// The inverse of [`Scaling::read`], for a rope that rotates `width` values.
+    pub fn write(&self, header: &mut Header, theta: f64, width: usize) {
+        match self {
+            Self::Linear(1.0) => {}
+            Self::Linear(factor) => {
+                header.set(TYPE, "linear");
+                header.set(FACTOR, *factor as f32);
+            }
+            Self::Llama3(_) => {
+                let (plain, scaled) = (Self::Linear(1.0).frequencies(theta, width), self.frequencies(theta, width));
+                header.set_table(DIVISORS, plain.iter().zip(scaled).map(|(plain, scaled)| plain / scaled).collect());
+            }
+            Self::Yarn(yarn) => yarn.write(header),
+        }
     }
 
     /// The longer of the stated context and the one that the scaling reaches.
@@ -134,11 +158,14 @@ pub struct Yarn {
 }
 
 impl Yarn {
+    const USUAL_SLOW: f64 = 1.0;
+    const USUAL_FAST: f64 = 32.0;
+
     fn read(parameters: &Config, original_context: usize, context: usize) -> Result<Self> {
         let original_context = original_context as f64;
         let factor = parameters.positive(FACTOR)?.unwrap_or(context as f64 / original_context);
         let nonzero = |name| nonzero(parameters, name);
-        let gain = |strength: f64| 0.1 * strength * factor.max(1.0).ln() + 1.0;
+        let gain = |strength| Self::gain(factor, strength);
         let usual_amplitude = match (nonzero(Name::folder("mscale"))?, nonzero(Name::folder("mscale_all_dim"))?) {
             (Some(rotated), Some(all)) => gain(rotated) / gain(all),
             _ => gain(1.0),
@@ -147,11 +174,32 @@ impl Yarn {
         Ok(Self {
             factor,
             original_context,
-            slow: nonzero(Name::new("beta_slow", "rope.scaling.yarn_beta_slow"))?.unwrap_or(1.0),
-            fast: nonzero(Name::new("beta_fast", "rope.scaling.yarn_beta_fast"))?.unwrap_or(32.0),
-            truncate: parameters.boolean(Name::new("truncate", "rope.scaling.yarn_truncate"))?.unwrap_or(true),
+            slow: nonzero(SLOW)?.unwrap_or(Self::USUAL_SLOW),
+            fast: nonzero(FAST)?.unwrap_or(Self::USUAL_FAST),
+            truncate: parameters.boolean(TRUNCATE)?.unwrap_or(true),
             amplitude: amplitude.unwrap_or(usual_amplitude),
         })
+    }
+
+    fn write(&self, header: &mut Header) {
+        header.set(TYPE, "yarn");
+        header.set(FACTOR, self.factor as f32);
+        header.set_size(ORIGINAL_CONTEXT, self.original_context as usize);
+        // Of the two keys for the amplitude, llama.cpp heeds only this one.
+        let gain = self.amplitude / Self::gain(self.factor, 1.0);
+        if gain != 1.0 {
+            header.set(GAIN, gain as f32);
+        }
+        if (self.slow, self.fast, self.truncate) != (Self::USUAL_SLOW, Self::USUAL_FAST, true) {
+            header.set(SLOW, self.slow as f32);
+            header.set(FAST, self.fast as f32);
+            header.set(TRUNCATE, self.truncate);
+            header.warn("llama.cpp ignores this model's `beta_fast`, `beta_slow` and `truncate`, so its rope differs");
+        }
+    }
+
+    fn gain(factor: f64, strength: f64) -> f64 {
+        0.1 * strength * factor.max(1.0).ln() + 1.0
     }
 
     /// Rises from 0 at the pair that turns `fast` times to 1 at the pair that turns `slow` times.

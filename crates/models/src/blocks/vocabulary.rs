@@ -6,10 +6,12 @@ use hotshoe_tensor::Result;
 use super::layers::WEIGHT;
 use crate::{
     config::Config,
-    name::{Format, Name},
+    header::Header,
+    name::{Format, Name, Prefix},
     scope::Scope,
 };
 
+const SIZE: Name = Name::both("vocab_size");
 const EMBEDDING: Name = Name::new("embed_tokens", "token_embd");
 const HEAD: Name = Name::new("lm_head", "output");
 
@@ -30,8 +32,15 @@ pub struct Matrices {
 
 impl Vocabulary {
     pub fn read(config: &Config, width: usize) -> Result<Self> {
-        let size = config.size(Name::both("vocab_size"))?;
+        let size = config.size(SIZE)?;
         Ok(Self { size, tied: config.flag(Name::folder("tie_word_embeddings"))?, width })
+    }
+
+    /// A GGUF is tied by having no head.
+    pub fn write(self, header: &mut Header) {
+        if let Some(size) = self.size {
+            header.set_size(SIZE, size);
+        }
     }
 
     /// The scope of everything but the head. A checkpoint that was saved without its head has no `model.` prefix.
@@ -42,9 +51,10 @@ impl Vocabulary {
     /// Finds the matrices, and ties them as `transformers` or llama.cpp would.
     pub fn declare(self, root: &Scope) -> Result<Matrices> {
         let (embedding, head) = (Self::body(root).at(EMBEDDING), root.at(HEAD));
+        let borrowed = embedding.stored_in(&head);
         let (embedding, head) = match (embedding.has(WEIGHT), head.has(WEIGHT)) {
             (_, false) if self.tied || root.format() == Format::Gguf => (&embedding, &embedding),
-            (false, true) if self.tied => (&head, &head),
+            (false, true) if self.tied => (&borrowed, &borrowed),
             // A stored head that differs wins over the flag. One that is equal need not be held twice.
             (true, true) if self.tied && same_weight(&embedding, &head)? => (&embedding, &embedding),
             _ => (&embedding, &head),
@@ -68,6 +78,15 @@ impl Matrices {
         let projections = vec![Projection { weight: self.head, bias: None }];
         scope.push(Op::MatMul { input, projections, residual: None })
     }
+}
+
+/// Whether `key` names an embedding or a head, in either format.
+pub fn has_row_per_token(key: &str) -> bool {
+    let spell = |format, name| Prefix::root(format).at(name).key(WEIGHT).unwrap_or_default();
+    // GGUF's `output.weight` is also how the names of other matrices end.
+    [EMBEDDING, HEAD]
+        .into_iter()
+        .any(|name| key.ends_with(&spell(Format::Folder, name)) || key == spell(Format::Gguf, name))
 }
 
 fn same_weight(a: &Scope, b: &Scope) -> Result<bool> {

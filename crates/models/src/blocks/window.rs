@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::{
     config::Config,
+    header::Header,
     name::{Format, Name},
 };
 
@@ -49,6 +50,18 @@ impl Sliding {
         }
         let sliding = listed.unwrap_or_else(|| (0..layers).map(|layer| layer >= first).collect());
         Ok(sliding.into_iter().map(|slides| window.filter(|_| slides)).collect())
+    }
+}
+
+/// The inverse of [`Sliding::windows`], for a model with a `context`.
+pub fn write_windows(header: &mut Header, windows: &[Option<usize>], context: usize) {
+    let Some(&window) = windows.iter().flatten().next() else { return };
+    header.set_size(WINDOW, window);
+    if windows.contains(&None) {
+        header.set(LAYER_TYPES, Vec::from_iter(windows.iter().map(Option::is_some)));
+    }
+    if window < context {
+        header.warn(format!("llama.cpp ignores this model's sliding window, so it differs past {window} tokens"));
     }
 }
 

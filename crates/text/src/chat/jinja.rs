@@ -30,7 +30,7 @@ const STACK_PER_SOURCE_BYTE: usize = 1 << 10;
 pub(super) struct Template {
     /// The file or key that it came from, for error messages.
     origin: String,
-    source: String,
+    pub source: String,
 }
 
 impl Template {

@@ -10,6 +10,8 @@ use super::{ChatOptions, Message, Object, describe, forms::best_form, jinja::Tem
 
 const DEFAULT: &str = "default";
 const TOOL_USE: &str = "tool_use";
+/// The key that lists a GGUF's templates other than the default.
+const GGUF_NAMES: &str = "tokenizer.chat_templates";
 
 type ByName = BTreeMap<String, Template>;
 
@@ -36,6 +38,24 @@ impl Templates {
 
     pub fn from_gguf(metadata: &Metadata, special_tokens: Vec<(String, String)>) -> Self {
         Self { by_name: read_gguf(metadata), special_tokens }
+    }
+
+    /// The inverse of [`Templates::from_gguf`].
+    pub fn write_gguf(&self, metadata: &mut Metadata) -> Result<()> {
+        let all = self.by_name.as_ref().map_err(Clone::clone)?;
+        for (name, template) in all {
+            metadata.insert(gguf_key(name), template.source.as_str());
+        }
+        let others: Vec<String> = all.keys().filter(|&name| name != DEFAULT).cloned().collect();
+        if !others.is_empty() {
+            metadata.insert(GGUF_NAMES, others);
+        }
+        Ok(())
+    }
+
+    /// The text of a variable such as `bos_token`.
+    pub fn special_token(&self, variable: &str) -> Option<&str> {
+        self.special_tokens.iter().find(|(name, _)| name == variable).map(|(_, text)| text.as_str())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -111,15 +131,17 @@ fn parse_entry(entry: &Value, path: &Path) -> Result<ByName> {
 }
 
 fn read_gguf(metadata: &Metadata) -> Result<ByName> {
-    let mut keys = vec![(DEFAULT.to_owned(), "tokenizer.chat_template".to_owned())];
-    if let Some(names) = metadata.strings("tokenizer.chat_templates")? {
-        keys.extend(names.iter().map(|name| (name.clone(), format!("tokenizer.chat_template.{name}"))));
-    }
+    let others = metadata.strings(GGUF_NAMES)?.unwrap_or_default();
     let mut by_name = ByName::new();
-    for (name, key) in keys {
-        by_name.extend(metadata.string(&key)?.map(|source| (name, Template::new(&key, source))));
+    for name in others.iter().map(String::as_str).chain([DEFAULT]) {
+        let key = gguf_key(name);
+        by_name.extend(metadata.string(&key)?.map(|source| (name.to_owned(), Template::new(&key, source))));
     }
     Ok(by_name)
+}
+
+fn gguf_key(name: &str) -> String {
+    if name == DEFAULT { "tokenizer.chat_template".into() } else { format!("tokenizer.chat_template.{name}") }
 }
 
 fn if_present<T>(file: Result<T>) -> Result<Option<T>> {

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::chat::Templates;
 
-/// The values of `tokenizer.ggml.token_type` that need care. Normal and byte tokens do not.
-mod token_type {
+/// The values of `tokenizer.ggml.token_type`.
+pub(super) mod token_type {
     pub const NORMAL: i64 = 1;
     pub const UNKNOWN: i64 = 2;
     /// Matched whole when special tokens are parsed, and hidden from a reply.
@@ -29,10 +29,21 @@ mod token_type {
     /// Always matched whole, and shown.
     pub const USER_DEFINED: i64 = 4;
     pub const UNUSED: i64 = 5;
+    pub const BYTE: i64 = 6;
 }
 
+/// What a chat template and what GGUF call the tokens that have a role. The format itself misspells "separator".
+pub(super) const TOKEN_ROLES: [(&str, &str); 6] = [
+    ("bos_token", "bos"),
+    ("eos_token", "eos"),
+    ("unk_token", "unknown"),
+    ("sep_token", "seperator"),
+    ("pad_token", "padding"),
+    ("mask_token", "mask"),
+];
+
 /// Tokens that end a turn. A file names one end token at most for each role, and often not the one that chats use.
-const TURN_ENDS: &[&str] = &[
+pub(super) const TURN_ENDS: &[&str] = &[
     "<|im_end|>",
     "<|eot_id|>",
     "<|eom_id|>",
@@ -86,17 +97,17 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     encoder.after = added_to_text(metadata, "eos", eos, false)?;
     spelling.unused = (0..).zip(&types).filter(|&(_, &kind)| kind == token_type::UNUSED).map(|(id, _)| id).collect();
 
-    // The format itself misspells "separator".
-    let variables = [
-        ("bos_token", bos),
-        ("eos_token", eos),
-        ("unk_token", unknown),
-        ("sep_token", named("seperator")?),
-        ("pad_token", named("padding")?),
-        ("mask_token", named("mask")?),
-    ];
-    let variables = variables.iter().filter_map(|&(name, id)| Some((name.to_owned(), tokens[id? as usize].to_owned())));
-    let templates = Templates::from_gguf(metadata, variables.collect());
+    let mut variables = Vec::new();
+    for (variable, role) in TOKEN_ROLES {
+        let id = match role {
+            "bos" => bos,
+            "eos" => eos,
+            "unknown" => unknown,
+            _ => named(role)?,
+        };
+        variables.extend(id.map(|id| (variable.to_owned(), tokens[id as usize].to_owned())));
+    }
+    let templates = Templates::from_gguf(metadata, variables);
     Ok(Parts { encoder, spelling, vocabulary_size: tokens.len(), bos_token: bos, end_tokens, templates })
 }
 

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod encoder;
+mod export;
 mod folder;
 mod gguf;
 mod sentencepiece;
@@ -14,6 +15,7 @@ use hotshoe_params::Metadata;
 use hotshoe_tensor::{Result, error};
 
 pub(crate) use self::decoder::Decoding;
+pub use self::export::GgufTokenizer;
 use self::{decoder::Spelling, encoder::Encoder};
 use crate::chat::{ChatOptions, Message, Templates};
 

@@ -2,7 +2,7 @@
 
 use hotshoe_tensor::{Result, error};
 use tokenizers::{
-    PreTokenizerWrapper, SplitDelimiterBehavior,
+    OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, SplitDelimiterBehavior,
     pre_tokenizers::{
         byte_level::ByteLevel,
         sequence::Sequence,
@@ -145,6 +145,24 @@ impl SplitRule {
         })
     }
 
+    /// The name of the first rule that cuts each of `probes` into the same words as `theirs`.
+    pub fn like(
+        theirs: Option<&PreTokenizerWrapper>,
+        whole_words_first: bool,
+        probes: &[String],
+    ) -> Option<&'static str> {
+        let words = |pre_tokenizer: &PreTokenizerWrapper, text: &str| {
+            let mut split = PreTokenizedString::from(text);
+            pre_tokenizer.pre_tokenize(&mut split).ok()?;
+            let words = split.get_splits(OffsetReferential::Normalized, OffsetType::None);
+            Some(Vec::from_iter(words.into_iter().map(|(word, ..)| word.to_owned())))
+        };
+        let theirs = theirs?;
+        let agrees = |ours| probes.iter().all(|probe| words(&ours, probe) == words(theirs, probe));
+        let mut candidates = RULES.iter().filter(|rule| rule.whole_words_first == whole_words_first);
+        candidates.find(|rule| rule.pre_tokenizer().is_ok_and(agrees)).map(|rule| rule.names[0])
+    }
+
     /// The passes, followed by the change to GPT-2's byte alphabet.
     pub fn pre_tokenizer(&self) -> tokenizers::Result<PreTokenizerWrapper> {
         let mut steps = Vec::new();
@@ -159,9 +177,8 @@ impl SplitRule {
 
 #[cfg(test)]
 mod tests {
-    use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
-
     use super::*;
+    use crate::tokenizer::export::probes;
 
     fn words(name: &str, text: &'static str) -> Vec<&'static str> {
         let mut split = PreTokenizedString::from(text);
@@ -178,6 +195,22 @@ mod tests {
                 assert_eq!(SplitRule::named(name).unwrap().names, rule.names, "{name} is listed twice");
             }
             assert_eq!(words(rule.names[0], text).concat(), text);
+        }
+    }
+
+    #[test]
+    fn the_probes_tell_the_rules_apart() {
+        let probes = probes();
+        for rule in RULES {
+            let found = SplitRule::like(rule.pre_tokenizer().ok().as_ref(), rule.whole_words_first, &probes).unwrap();
+            // This one spells Qwen2's rule another way.
+            let wanted = if rule.names[0] == "bailingmoe" { SplitRule::named("qwen2").unwrap() } else { rule };
+            assert_eq!(
+                SplitRule::named(found).unwrap().passes,
+                wanted.passes,
+                "{} is taken for {found}",
+                rule.names[0]
+            );
         }
     }
 

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokenizers::{
     AddedToken, DecoderWrapper, Encoding, ModelWrapper, NormalizerWrapper, PostProcessor, PostProcessorWrapper,
-    PreTokenizerWrapper, Result, Token, models::bpe::Vocab,
+    PreTokenizerWrapper, Result, Token,
+    models::bpe::{Merges, Vocab},
 };
 
 use super::encoder::{Encoder, byte_pair_model, parse_merge};
@@ -55,6 +56,12 @@ pub(super) fn parse(json: &str) -> Result<TokenizerJson> {
     Ok(TokenizerJson { encoder, decoder: file.decoder, added_tokens: file.added_tokens.unwrap_or_default() })
 }
 
+/// The merges of a byte-pair model, which a built one no longer tells.
+pub(super) fn parse_merges(json: &str) -> Result<Option<Merges>> {
+    let file: File = serde_json::from_str(json)?;
+    serde_json::from_str::<Model>(file.model.get())?.merges.as_deref().map(merge_pairs).transpose()
+}
+
 /// Byte-pair models, which are the large ones, are built directly: `ModelWrapper` parses through several copies.
 fn parse_model(json: &str) -> Result<ModelWrapper> {
     let model: Model = serde_json::from_str(json)?;
@@ -62,12 +69,8 @@ fn parse_model(json: &str) -> Result<ModelWrapper> {
     else {
         return Ok(serde_json::from_str(json)?);
     };
-    let merges = merges.iter().map(|merge| match merge.get() {
-        pair if pair.starts_with('[') => Ok(serde_json::from_str(pair)?),
-        text => parse_merge(&serde_json::from_str::<String>(text)?),
-    });
     let vocabulary: Vocab = serde_json::from_str(model.vocab.get())?;
-    let mut builder = byte_pair_model(vocabulary, merges.collect::<Result<_>>()?)?
+    let mut builder = byte_pair_model(vocabulary, merge_pairs(&merges)?)?
         .fuse_unk(model.fuse_unk.unwrap_or(false))
         .byte_fallback(model.byte_fallback.unwrap_or(false))
         .ignore_merges(model.ignore_merges.unwrap_or(false));
@@ -78,6 +81,14 @@ fn parse_model(json: &str) -> Result<ModelWrapper> {
         builder = builder.end_of_word_suffix(suffix);
     }
     Ok(builder.build()?.into())
+}
+
+fn merge_pairs(merges: &[&RawValue]) -> Result<Merges> {
+    let pairs = merges.iter().map(|merge| match merge.get() {
+        pair if pair.starts_with('[') => Ok(serde_json::from_str(pair)?),
+        text => parse_merge(&serde_json::from_str::<String>(text)?),
+    });
+    pairs.collect()
 }
 
 /// The ids that a post-processor puts before and after a text, found by giving it a text of one token.
