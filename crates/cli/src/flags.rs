@@ -161,7 +161,7 @@ impl OptionFlags {
 }
 
 /// Parses one of an enum's names, and lists them in the help.
-fn choice<T>(all: &[T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+pub fn choice<T>(all: &[T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = Error> + Copy + Send + Sync + 'static,
 {

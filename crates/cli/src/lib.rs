@@ -4,12 +4,16 @@
 
 mod bench;
 mod chat;
+mod convert;
+mod devices;
 mod flags;
 mod input;
+mod inspect;
 mod output;
 mod perplexity;
 mod progress;
 mod run;
+mod table;
 
 use std::{
     ffi::OsString,
@@ -34,6 +38,12 @@ enum Command {
     Bench(bench::Bench),
     /// Measure how well a model predicts a text
     Perplexity(perplexity::Perplexity),
+    /// List the tensors and metadata of a weight file
+    Inspect(inspect::Inspect),
+    /// Write weights in another format or type
+    Convert(convert::Convert),
+    /// List the devices that can hold tensors
+    Devices(devices::Devices),
 }
 
 /// Runs a command line, whose first word is the program. The exit status is 0, 1 for a failure or 2 for wrong usage.
@@ -50,6 +60,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Chat(chat) => chat.run(),
         Command::Bench(bench) => bench.run(),
         Command::Perplexity(perplexity) => perplexity.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Convert(convert) => convert.run(),
+        Command::Devices(devices) => devices.run(),
     });
     match outcome.unwrap_or_else(|panic| Err(panic.into())) {
         Ok(()) | Err(Failure::ClosedPipe) => 0,

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use hotshoe::{Progress, Stage};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Shows a model being downloaded and loaded, a part at a time. Dropping it leaves nothing on the screen.
+/// Shows a model being downloaded, loaded or converted, a part at a time. Dropping it leaves nothing on the screen.
 #[derive(Default)]
 pub struct ProgressDisplay(RefCell<Option<ProgressBar>>);
 
@@ -14,7 +14,7 @@ impl ProgressDisplay {
     pub fn show(&self, progress: Progress) {
         let (label, template) = match (progress.stage, progress.total) {
             (Stage::Download, 0) => (format!("Looking up {}", progress.name), "{msg}"),
-            (Stage::Download, _) => (
+            (Stage::Download | Stage::Convert, _) => (
                 progress.name.into(),
                 "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
             ),

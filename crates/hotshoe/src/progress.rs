@@ -1,17 +1,17 @@
-//! Reports from a model that is being opened.
+//! Reports from a model that is being opened or converted.
 
 use hotshoe_tensor::Result;
 
 /// Told of progress on the calling thread. An error ends the work with that error.
 pub(crate) type Report<'a> = &'a dyn Fn(Progress) -> Result<()>;
 
-/// How far one part of opening a model has come.
+/// How far one part of opening or converting a model has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress<'a> {
     /// The kind of work.
     pub stage: Stage,
-    /// The file being downloaded, or the model being loaded.
+    /// The file being downloaded or written, or the model being loaded.
     pub name: &'a str,
     /// The bytes done so far.
     pub done: u64,
@@ -19,7 +19,7 @@ pub struct Progress<'a> {
     pub total: u64,
 }
 
-/// A part of opening a model.
+/// A part of opening or converting a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
@@ -27,4 +27,6 @@ pub enum Stage {
     Download,
     /// Converting and packing the weights.
     Load,
+    /// Writing the output of [`convert`](crate::convert).
+    Convert,
 }

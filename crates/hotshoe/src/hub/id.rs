@@ -1,5 +1,7 @@
 //! The names that end up in URLs and in the cache's paths.
 
+use hotshoe_params::Format;
+
 /// `owner/name`, or `owner/name:TAG` for one of a repository's GGUF files.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Id<'a> {
@@ -12,7 +14,8 @@ impl<'a> Id<'a> {
         let (repository, tag) = text.split_once(':').map_or((text, None), |(repository, tag)| (repository, Some(tag)));
         let (owner, name) = repository.split_once('/')?;
         // `models/llama.gguf` is a mistyped path, which the hub need not hear of.
-        let is_file = tag.is_none() && (name.ends_with(".gguf") || name.ends_with(".safetensors"));
+        let is_file =
+            tag.is_none() && (Format::from_extension(name.as_ref()).is_some() || name.ends_with(".index.json"));
         (is_name(owner) && is_name(name) && tag != Some("") && !is_file).then_some(Self { repository, tag })
     }
 }

@@ -36,6 +36,8 @@ const SHARD_INDEX: &str = "model.safetensors.index.json";
 pub enum Needs {
     /// The tokenizer and its chat template.
     Tokenizer,
+    /// The weight files alone, of any architecture.
+    Parameters,
     /// All that it takes to run.
     Weights,
 }
@@ -99,8 +101,8 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
 
     let essential = match needs {
         Needs::Tokenizer => TOKENIZER,
-        Needs::Weights if snapshot.has(SHARD_INDEX) => SHARD_INDEX,
-        Needs::Weights => WEIGHTS,
+        _ if snapshot.has(SHARD_INDEX) => SHARD_INDEX,
+        _ => WEIGHTS,
     };
     if !snapshot.has(essential) && !ggufs.is_empty() {
         bail!(InvalidArgument, "{repository} holds GGUF files; name one of: {}", gguf::choices(&ggufs, repository));
@@ -109,8 +111,10 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
         snapshot.get(CONFIG)?;
         hotshoe_models::check_folder(snapshot.folder())?;
     }
-    for name in Tokenizer::FILES.iter().chain(&[GENERATION_CONFIG]).filter(|name| snapshot.has(name)) {
-        snapshot.get(name)?;
+    if needs != Needs::Parameters {
+        for name in Tokenizer::FILES.iter().chain(&[GENERATION_CONFIG]).filter(|name| snapshot.has(name)) {
+            snapshot.get(name)?;
+        }
     }
     let path = snapshot.get(essential)?;
     if essential == SHARD_INDEX {
