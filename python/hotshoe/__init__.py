@@ -20,7 +20,19 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._hotshoe import Generator, Stream, Tensor, Tokenizer, devices
+from ._hotshoe import (
+    FileHandle,
+    Generator,
+    ParameterEntry,
+    ParameterIndex,
+    ParameterProvider,
+    Stream,
+    Tensor,
+    Tokenizer,
+    devices,
+    load_npy,
+    save_npy,
+)
 from ._hotshoe import __version__ as __version__
 from ._settings import Settings
 
@@ -35,6 +47,7 @@ __all__ = [
     "Error",
     "ExportError",
     "FileError",
+    "FileHandle",
     "Generator",
     "InternalError",
     "InvalidArgumentError",
@@ -42,6 +55,9 @@ __all__ = [
     "MissingKeyError",
     "NotFoundError",
     "OutOfMemoryError",
+    "ParameterEntry",
+    "ParameterIndex",
+    "ParameterProvider",
     "PermissionDeniedError",
     "Settings",
     "Stream",
@@ -53,6 +69,8 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "devices",
+    "load_npy",
+    "save_npy",
 ]
 
 # A traceback names an error by its module, which should be the one to import it from.

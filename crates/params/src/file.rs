@@ -45,7 +45,9 @@ impl<'a> WeightFile<'a> {
     pub(crate) fn contents(&self) -> Result<Storage> {
         match &self.handle.source {
             Source::Memory(memory) => Ok(memory.clone()),
-            Source::File(file) if self.request.options.mmap => file.map(0..self.len, self.request.options.access.writable),
+            Source::File(file) if self.request.options.mmap => {
+                file.map(0..self.len, self.request.options.access.writable)
+            }
             Source::File(file) => Storage::filled(self.len, |bytes| {
                 bytes.chunks_mut(READ_LEN).enumerate().try_for_each(|(index, piece)| {
                     (self.request.interrupt)()?;

@@ -10,6 +10,7 @@ mod interrupt;
 mod model;
 mod npy;
 mod options;
+mod parameters;
 mod settings;
 mod stream;
 mod tensor;
@@ -33,6 +34,9 @@ mod _hotshoe {
 
     #[pymodule_export]
     use crate::npy::{load_npy, save_npy};
+
+    #[pymodule_export]
+    use crate::parameters::{FileHandle, ParameterEntry, ParameterIndex, ParameterProvider};
 
     /// Runs the command line and gives its exit status.
     #[pyfunction]

@@ -39,19 +39,24 @@ pub fn open<T: Send>(
 }
 
 fn name(model: Argument) -> PyResult<Model> {
-    let (py, value) = (model.py(), model.value);
-    if let Ok(path) = value.extract::<PathBuf>() {
+    if let Ok(path) = model.value.extract::<PathBuf>() {
         return Ok(path.into());
     }
+    open_file(model, "a hub id, a path, an open file or a descriptor").map(Model::from)
+}
+
+/// Our own handle of a descriptor or an open file. `wanted` is all that the argument may be.
+pub fn open_file(argument: Argument, wanted: &str) -> PyResult<File> {
+    let (py, name, value) = (argument.py(), argument.name, argument.value);
     let descriptor = if value.is_instance_of::<PyInt>() && !value.is_instance_of::<PyBool>() {
         Ok(value.clone())
     } else if value.hasattr("fileno")? {
         value.call_method0("fileno")
     } else {
-        return Err(model.is_not("a hub id, a path, an open file or a descriptor"));
+        return Err(argument.is_not(wanted));
     };
-    let not_open = |error: PyErr| wrong_value(py, format!("model is {value}, which is not an open file ({error})"));
-    descriptor.and_then(|descriptor| duplicate(&descriptor)).map(Model::from).map_err(not_open)
+    let not_open = |error: PyErr| wrong_value(py, format!("{name} is {value}, which is not an open file ({error})"));
+    descriptor.and_then(|descriptor| duplicate(&descriptor)).map_err(not_open)
 }
 
 /// A handle of our own, so that the caller may close theirs.

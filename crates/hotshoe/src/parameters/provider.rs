@@ -77,7 +77,8 @@ impl ParameterProvider {
     /// `interrupt` is called now and then on this thread, and its error ends the work.
     ///
     /// # Safety
-    /// Nothing else may be using the memory of `target`.
+    /// Nothing else may be using the memory of `target`, and it must not be the memory behind a column-major,
+    /// big-endian or compressed parameter that is read.
     pub unsafe fn gather_into(
         &self,
         spans: &[Span],

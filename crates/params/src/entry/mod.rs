@@ -4,7 +4,10 @@ mod read;
 #[allow(unsafe_code)]
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use hotshoe_tensor::{DType, Result, Storage, Tensor, ensure};
 
@@ -44,8 +47,8 @@ enum Contents {
     Mapped(Storage, FilePlace),
     /// A copy of part of a writable file. Writes go to both.
     Preloaded(Storage, FilePlace),
-    /// Left in the file until it is wanted.
-    File(FilePlace),
+    /// Left in the file until it is wanted, and mapped when the first tensor is.
+    File(FilePlace, Arc<OnceLock<Storage>>),
     Strided(Tensor),
     Splat(Arc<[u8]>),
     Computed(Arc<dyn Fn() -> Result<Tensor> + Send + Sync>),
@@ -92,7 +95,7 @@ impl Entry {
         );
         let contents = match &handle.source {
             Source::Memory(memory) => Contents::Memory(memory.slice(offset..offset + length)?),
-            Source::File(file) => Contents::File(FilePlace { file: file.clone(), offset }),
+            Source::File(file) => Contents::File(FilePlace { file: file.clone(), offset }, Arc::default()),
         };
         Ok(Self { access: handle.access(), ..Self::new(contents, length, Layout::Bare) })
     }

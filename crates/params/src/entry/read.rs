@@ -25,7 +25,11 @@ impl Entry {
         let bytes = match &self.contents {
             Contents::Memory(bytes) | Contents::Mapped(bytes, _) => bytes.clone(),
             Contents::Preloaded(bytes, _) => bytes.clone().into_readonly(),
-            Contents::File(place) => place.file.map(place.offset..place.offset + self.length, self.access.writable)?,
+            Contents::File(place, mapping) => {
+                // Mapped each time, to notice a file that has shrunk; but all tensors share the first mapping.
+                let fresh = place.file.map(place.offset..place.offset + self.length, self.access.writable)?;
+                mapping.get_or_init(|| fresh).clone()
+            }
             Contents::Splat(_) => Storage::filled(self.length, |out| self.read_at(0, out))?,
             Contents::Strided(tensor) => return readonly(tensor),
             Contents::Computed(make) => {
@@ -78,7 +82,7 @@ impl Entry {
                 // Sliced first, so that no reference covers bytes that another thread may be writing.
                 out.copy_from_slice(bytes.slice(offset..offset + out.len())?.bytes());
             }
-            Contents::File(place) => place.file.read_at(place.offset + offset, out)?,
+            Contents::File(place, _) => place.file.read_at(place.offset + offset, out)?,
             Contents::Splat(pattern) => repeat(pattern, offset, out),
             Contents::Strided(tensor) => read_strided(tensor, offset, out)?,
             Contents::Computed(_) => self.resolved()?.read_at(offset, out)?,
@@ -86,8 +90,13 @@ impl Entry {
         Ok(())
     }
 
+    /// The row-major bytes that its tensors view, if there can be any yet.
+    pub(crate) fn viewed(&self) -> Option<&Storage> {
+        if let Contents::File(_, mapping) = &self.contents { mapping.get() } else { self.memory() }
+    }
+
     /// The row-major bytes, if they are in this process's memory.
-    pub(crate) fn memory(&self) -> Option<&Storage> {
+    pub(super) fn memory(&self) -> Option<&Storage> {
         match &self.contents {
             Contents::Memory(bytes) | Contents::Mapped(bytes, _) | Contents::Preloaded(bytes, _) => Some(bytes),
             _ => None,

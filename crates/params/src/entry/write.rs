@@ -21,7 +21,7 @@ impl Entry {
         };
         match &self.contents {
             Contents::Memory(memory) => copy_to(memory),
-            Contents::Mapped(_, place) | Contents::File(place) => place.file.write_at(place.offset + offset, bytes),
+            Contents::Mapped(_, place) | Contents::File(place, _) => place.file.write_at(place.offset + offset, bytes),
             Contents::Preloaded(memory, place) => {
                 place.file.write_at(place.offset + offset, bytes)?;
                 copy_to(memory)
@@ -33,7 +33,7 @@ impl Entry {
     /// Where writes to the first byte land: in which open file, or 0 for memory, and at what position in it.
     pub(crate) fn destination(&self) -> (usize, usize) {
         match &self.contents {
-            Contents::Mapped(_, place) | Contents::Preloaded(_, place) | Contents::File(place) => {
+            Contents::Mapped(_, place) | Contents::Preloaded(_, place) | Contents::File(place, _) => {
                 (Arc::as_ptr(&place.file).addr(), place.offset)
             }
             _ => (0, self.memory().map_or(0, |memory| memory.as_mut_ptr().addr())),

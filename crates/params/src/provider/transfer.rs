@@ -39,7 +39,7 @@ impl Provider {
     /// [`gather`](Self::gather) into a contiguous, writable CPU tensor, which may share memory with the parameters.
     ///
     /// # Safety
-    /// Nothing else may be using the memory of `target`.
+    /// Nothing else may be using the memory of `target`, and no strided or computed entry may draw on it.
     pub unsafe fn gather_into(&self, spans: &[Span], target: &Tensor, interrupt: Interrupt) -> Result<()> {
         let target = target.storage().map_err(|error| error.within("target"))?;
         ensure!(!target.is_readonly(), PermissionDenied, "the target is not writable");
@@ -148,7 +148,7 @@ impl Checked<'_> {
 
     /// Whether any of its bytes in the parameter are also bytes of `buffer`.
     fn lies_in(&self, buffer: &Storage) -> bool {
-        self.entry.memory().is_some_and(|memory| {
+        self.entry.viewed().is_some_and(|memory| {
             let (ours, theirs) = (memory.as_mut_ptr().addr() + self.offset, buffer.as_mut_ptr().addr());
             ours < theirs + buffer.len() && theirs < ours + self.in_buffer.len()
         })

@@ -129,7 +129,7 @@ fn the_format_comes_from_the_extension_or_else_the_first_bytes() {
     assert_fails(load_bytes("m.safetensors", gguf), ErrorKind::Malformed, &["is a GGUF file"]);
     assert_fails(load_bytes("m.gguf", safetensors), ErrorKind::Malformed, &["is a safetensors file"]);
     assert_fails(load_bytes("m.bin", "PK\x03\x04...."), ErrorKind::Unsupported, &["m.bin", "PyTorch"]);
-    assert_fails(load_bytes("notes.txt", "hello"), ErrorKind::Unsupported, &["notes.txt", "hello", "GGUF"]);
+    assert_fails(load_bytes("notes.txt", "hello"), ErrorKind::Unsupported, &["notes.txt", "hello", "gguf"]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn metadata_is_strings() {
 fn a_type_with_no_dtype_is_listed_as_bytes() {
     let index = load_bytes("m.safetensors", file(json!({"z": entry("C64", &[2], 0, 16)}), &[0; 16])).unwrap();
     let entry = index.get("z").unwrap();
-    assert_eq!((entry.dtype(), entry.shape(), entry.length()), (None, None, 16));
+    assert_eq!((entry.dtype(), entry.shape(), entry.length()), (None, Some(&[2][..]), 16));
     assert_fails(index.tensor("z"), Unsupported, &["\"z\"", "C64"]);
 }
 
