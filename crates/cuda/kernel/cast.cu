@@ -106,6 +106,12 @@ FUNCTION u32 f64_to_f32(u64 bits, int to_odd) {
     return sign | (to_odd ? (float_bits(nearest) - (nearest > value)) | (nearest != value) : float_bits(nearest));
 }
 
+// The bits of an f64. Where that may lack room for the low 11 bits, the next bit stands for any of them.
+FUNCTION u64 odd_f64(u64 value) {
+    const u64 low = 0x7ff;
+    return double_bits((double)(value >> 53 ? (value | ((value & low) + low)) & ~low : value));
+}
+
 // The low bits of an f64's whole part, in two's complement. NaN and the infinities have none set.
 FUNCTION u64 whole_part(u64 bits) {
     int shift = (int)(bits >> 52 & 0x7ff) - 1075;
@@ -122,10 +128,10 @@ FUNCTION u64 convert(u64 bits, Type from, u32 to) {
         u64 whole = from.kind == BOOL ? bits != 0 : is_signed ? (u64)((i64)(bits << unused) >> unused) : bits;
         if (to <= SIGNED) return to == BOOL ? whole != 0 : whole;
         if (to == F64) return double_bits(is_signed ? (double)(i64)whole : (double)whole);
-        single = float_bits(is_signed ? (float)(i64)whole : (float)whole);
+        if (to == F32) return float_bits(is_signed ? (float)(i64)whole : (float)whole);
+        single = f64_to_f32(is_signed && (i64)whole < 0 ? odd_f64(0 - whole) | 1ull << 63 : odd_f64(whole), 1);
     } else {
-        // NumPy rounds f64 to f16 once, where ml_dtypes rounds to f32 first.
-        if (from.kind == F64) single = f64_to_f32(bits, to == F16);
+        if (from.kind == F64) single = f64_to_f32(bits, to != F32);
         else single = from.kind == F32 ? (u32)bits : widen((u32)bits, from.kind);
         if (to <= F64) {
             u64 wide = from.kind == F64 ? bits : f32_to_f64(single);
