@@ -110,6 +110,11 @@ def test_any_byte_but_zero_is_true():
     assert t.to("int8").tolist() == t.to("bfloat16").tolist() == [0, 1, 1, 1]
 
 
+def test_a_single_element_has_a_truth_value():
+    for source in [np.array([[0.0]]), np.array([False]), np.array(np.nan), np.array([2], "bfloat16")]:
+        assert bool(Tensor.from_array(source)) is bool(source)
+
+
 def test_a_large_cast_spans_threads_and_phases(isa):
     source = np.random.default_rng(0).random((3001, 3001), np.float32)
     for view in [source, source[::-1, 1:]]:
@@ -208,6 +213,7 @@ def test_a_dtype_may_be_any_librarys(dtype, name):
         (lambda t: t.to_device("cuda:-1"), ValueError, 'device is "cuda:-1"'),
         (lambda t: t.to_device(0), TypeError, "device has type int"),
         (lambda t: t.to_device("cuda:999"), (RuntimeError, ValueError), "(?i)cuda"),
+        (bool, ValueError, "neither true nor false"),
         (lambda t: len(Tensor.from_array(np.float32(1))), TypeError, "no axes"),
     ],
 )

@@ -205,10 +205,14 @@ def test_jax_round_trips(name):
         assert jnp.from_dlpack(own).unsafe_buffer_pointer() == address(torch.from_dlpack(own))
 
 
-@pytest.mark.parametrize("layout", ["transposed", "one_row", "reversed", "reversed_single", "unaligned", "field"])
-def test_jax_takes_dense_layouts_and_copies(layout):
+@layouts
+def test_jax_takes_every_layout(layout):
     source = LAYOUTS[layout]()
-    np.testing.assert_array_equal(jnp.from_dlpack(Tensor.from_array(source)), source, strict=True)
+    t = Tensor.from_array(source)
+    np.testing.assert_array_equal(jnp.asarray(t), source, strict=True)
+    np.testing.assert_array_equal(jnp.asarray(t.to("bfloat16")), source.astype("bfloat16"), strict=True)
+    if layout not in ("sliced", "broadcast", "overlapping"):
+        np.testing.assert_array_equal(jnp.from_dlpack(t), source, strict=True)
 
 
 @pytest.mark.parametrize(

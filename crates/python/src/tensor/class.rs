@@ -12,13 +12,23 @@ use pyo3::{
 
 use super::{array_interface, buffer, cuda_array_interface, device_from, dlpack, dtype_from, list, not_on_cpu};
 use crate::{
-    error::{Raise, wrong_type},
+    error::{Raise, wrong_type, wrong_value},
     interrupt::{self, detached},
 };
 
 /// An array on any device. `Tensor.from_array`, `np.asarray` and `torch.from_dlpack` share its memory.
 #[pyclass(module = "hotshoe", frozen, weakref)]
 pub struct Tensor(pub hotshoe::Tensor);
+
+impl Tensor {
+    /// This tensor if it is contiguous and on `device`, and otherwise a copy that is.
+    fn contiguous_on(&self, py: Python, device: Device) -> PyResult<hotshoe::Tensor> {
+        if self.0.device() == device && self.0.is_contiguous() {
+            return Ok(self.0.clone());
+        }
+        detached(py, || self.0.to_device_with_interrupt(device, &interrupt::check))
+    }
+}
 
 #[pymethods]
 impl Tensor {
@@ -95,12 +105,7 @@ impl Tensor {
 
     /// A copy of the elements or blocks as they are stored, in row-major order.
     fn tobytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let is_ready = self.0.device() == Device::Cpu && self.0.is_contiguous();
-        let dense = if is_ready {
-            self.0.clone()
-        } else {
-            detached(py, || self.0.to_device_with_interrupt(Device::Cpu, &interrupt::check))?
-        };
+        let dense = self.contiguous_on(py, Device::Cpu)?;
         let bytes = dense.bytes().or_raise(py)?;
         // Unlike `PyBytes::new`, this raises when memory runs out.
         PyBytes::new_with(py, bytes.len(), |copy| {
@@ -111,6 +116,15 @@ impl Tensor {
 
     fn __len__(&self, py: Python) -> PyResult<usize> {
         self.0.shape().first().copied().ok_or_else(|| wrong_type(py, "a tensor with no axes has no len()".into()))
+    }
+
+    /// As in NumPy, only a single element has a truth value.
+    fn __bool__(&self, py: Python) -> PyResult<bool> {
+        let shape = self.0.shape();
+        if shape.iter().any(|&size| size != 1) {
+            return Err(wrong_value(py, format!("a tensor of shape {shape:?} is neither true nor false")));
+        }
+        list::to_list(py, &self.0.reshape(&[]).or_raise(py)?)?.is_truthy()
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {
@@ -162,6 +176,11 @@ impl Tensor {
         }
         let keywords = copy.map(|copy| [("copy", copy)].into_py_dict(py)).transpose()?;
         py.import("numpy")?.call_method("asarray", (this, dtype), keywords.as_ref())
+    }
+
+    /// What `jnp.asarray` calls. JAX has no strides, so other layouts are copied.
+    fn __jax_array__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("jax.numpy")?.call_method1("from_dlpack", (Self(self.contiguous_on(py, self.0.device())?),))
     }
 
     unsafe fn __getbuffer__(this: Bound<Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
