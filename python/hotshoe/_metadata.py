@@ -28,11 +28,16 @@ class Metadata(dict[str, Any]):
     if not TYPE_CHECKING:
         # dict's own methods would bypass the two above.
         update = MutableMapping.update
-        setdefault = MutableMapping.setdefault
         clear = MutableMapping.clear
 
-        def pop(self, key, *default):
-            self._index._remove_metadata(key)
+        def setdefault(self, key, default=None, /):
+            if key not in self:
+                self[key] = default
+            return self[key]
+
+        def pop(self, key, /, *default):
+            if key in self:
+                self._index._remove_metadata(key)
             return super().pop(key, *default)
 
         def popitem(self):
