@@ -198,7 +198,7 @@ def test_irpa_is_that_of_iree_byte_for_byte(tmp_path, entries):
             ours.add_splat(key, *value, metadata=metadata)
             theirs.add_splat(key, *value, metadata=metadata)
         else:
-            ours.add_from_file_handle(key, hs.FileHandle.wrap_memory(value), len(value), metadata=metadata)
+            ours.add_buffer(key, value, metadata=metadata)
             theirs.add_buffer(key, value, metadata=metadata)
     theirs.create_archive_file(str(tmp_path / "theirs.irpa"))
     ours.save(tmp_path / "ours.irpa")

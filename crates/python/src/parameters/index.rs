@@ -3,7 +3,7 @@
 use hotshoe::{Access, Error, ErrorKind, Format, LoadOptions, SaveOptions};
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyIterator, PyList, PyString},
+    types::{PyByteArray, PyBytes, PyDict, PyIterator, PyList, PyString},
 };
 
 use super::{Count, FileHandle, ParameterEntry, ParameterProvider, metadata};
@@ -62,9 +62,14 @@ impl ParameterIndex {
         writable: bool,
         metadata: Optional,
     ) -> PyResult<()> {
+        let is_bare = buffer.is_instance_of::<PyBytes>() || buffer.is_instance_of::<PyByteArray>();
         let (py, key, buffer) = (key.py(), super::key(key)?, super::buffer("buffer", buffer)?);
-        let access = Access::new(readable, writable);
-        self.0.add_buffer(&key, &buffer, access, entry_metadata(metadata)?.as_deref()).or_raise(py)
+        let (access, metadata) = (Access::new(readable, writable), entry_metadata(metadata)?);
+        if is_bare {
+            let handle = hotshoe::FileHandle::wrap_memory(&buffer, access).or_raise(py)?;
+            return self.0.add_from_file_handle(&key, &handle, buffer.byte_len(), 0, metadata.as_deref()).or_raise(py);
+        }
+        self.0.add_buffer(&key, &buffer, access, metadata.as_deref()).or_raise(py)
     }
 
     /// Adds `length` bare bytes at `offset` in a file, with the handle's permissions.
