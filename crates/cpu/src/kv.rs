@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use hotshoe_graph::{KvLayer, PAGE_TOKENS};
 use hotshoe_kernels::attention::{Head, Precision, SEGMENT, STRIP};
-use hotshoe_runtime::State;
 use hotshoe_tensor::{Result, ensure};
 
 use crate::memory::{Region, Shared};
@@ -21,8 +20,6 @@ pub(crate) struct KvCache {
     slab_bytes: usize,
     slabs: Vec<Option<Region>>,
 }
-
-impl State for KvCache {}
 
 /// One layer's part of every slab.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The CPU back end: it packs a graph's weights, binds its ops to kernels and spreads them over one thread pool.
 
 mod cast;
+mod forms;
 mod frame;
 mod kv;
 mod memory;

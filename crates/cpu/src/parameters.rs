@@ -1,78 +1,81 @@
-//! A program's weights, packed for its kernels.
+//! A program's weights, in the forms that its kernels want.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use hotshoe_graph::{Graph, Source, ValueId};
-use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS};
+use hotshoe_graph::{Graph, ValueId};
 use hotshoe_runtime::{Encoding, Progress, Weight, Weights};
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{FreshStorage, Result};
 
-use crate::{memory::Region, pool::Team};
+use crate::{
+    forms::{Form, Packed, Packing},
+    pool::Team,
+};
 
-/// Every weight and constant of a graph. The matrices lie in one region, in the order in which a step reads them.
-pub(crate) struct Parameters {
-    region: Region,
-    /// By value.
-    slots: Vec<Slot>,
-}
+/// The forms of each weight, by value.
+pub(crate) struct Parameters(Vec<Vec<Arc<Packed>>>);
 
-#[derive(Clone)]
-enum Slot {
-    NoParameter,
-    Vector(Vec<f32>),
-    Matrix { layout: Layout, rows: usize, columns: usize, bytes: Range<usize> },
+/// A form that no earlier program has made.
+struct Missing<'a> {
+    id: ValueId,
+    weight: &'a Weight,
+    packing: Packing,
+    bytes: Range<usize>,
 }
 
 impl Parameters {
+    /// What is missing is packed into one allocation, in the order in which a call reads it.
     pub fn pack(graph: &Graph, weights: &Weights, team: Team, progress: Progress) -> Result<Self> {
-        let (mut slots, mut end) = (vec![Slot::NoParameter; graph.values().len()], 0usize);
-        for (id, value) in graph.values() {
-            if let Source::Constant(tensor) = &value.source {
-                slots[id.index()] = Slot::Vector(tensor.to_f32_vec()?);
+        let mut wanted = vec![Vec::new(); graph.values().len()];
+        for (id, form) in graph.nodes().iter().flat_map(|node| Form::wanted_by(&node.op)) {
+            if !wanted[id.index()].contains(&form) {
+                wanted[id.index()].push(form);
             }
         }
-        for (id, weight) in weights.iter() {
-            if let &[rows, columns] = weight.shape() {
-                let layout = match weight.encoding() {
-                    Encoding::Plain(dtype) => Layout::of(dtype)?,
-                    Encoding::Int8Rows => Layout::INT8_ROWS,
-                };
+
+        let (mut forms, mut missing, mut end) = (vec![Vec::new(); wanted.len()], Vec::new(), 0usize);
+        for (id, weight, encoding) in weights.iter() {
+            for &form in &wanted[id.index()] {
+                let encoding = if form == Form::Panels { encoding } else { Encoding::Plain(graph.value(id).ty.dtype) };
+                let packing = Packing { form, shape: weight.shape().to_vec(), encoding };
+                if let Some(packed) = weight.form(|packed: &Packed| packed.packing == packing) {
+                    forms[id.index()].push(packed);
+                    continue;
+                }
                 let start = end.next_multiple_of(64);
-                end = start + rows.div_ceil(PANEL_ROWS) * layout.panel_bytes(columns);
-                slots[id.index()] = Slot::Matrix { layout, rows, columns, bytes: start..end };
+                end = start + packing.byte_len()?;
+                missing.push(Missing { id, weight, packing, bytes: start..end });
             }
         }
 
-        let mut region = Region::new(end, "the weights")?;
-        weights.for_each(progress, |id, weight| match &mut slots[id.index()] {
-            Slot::Matrix { layout, bytes, .. } => pack_matrix(weight, *layout, team, &mut region[bytes.clone()]),
-            slot => weight.to_f32().map(|values| *slot = Slot::Vector(values)),
-        })?;
-        Ok(Self { region, slots })
+        let mut fresh = FreshStorage::new(end).map_err(|error| error.within("the weights"))?;
+        for missing in &missing {
+            progress(missing.bytes.start as u64, end as u64)?;
+            missing
+                .pack(team, fresh.bytes_mut())
+                .map_err(|error| error.within(format_args!("weight `{}`", missing.weight.key())))?;
+        }
+        progress(end as u64, end as u64)?;
+        let storage = fresh.share();
+        for Missing { id, weight, packing, bytes } in missing {
+            let packed = Arc::new(Packed { packing, storage: storage.slice(bytes)? });
+            weight.keep(packed.clone());
+            forms[id.index()].push(packed);
+        }
+        Ok(Self(forms))
     }
 
-    /// A value that the graph's verifier knows to be a weight or constant of rank 1.
-    pub fn vector(&self, id: ValueId) -> &[f32] {
-        let Slot::Vector(values) = &self.slots[id.index()] else { unreachable!("{id:?} is no stored vector") };
-        values
-    }
-
-    /// A value that the graph's verifier knows to be a weight of rank 2, and its rows before padding.
-    pub fn matrix(&self, id: ValueId) -> (Matrix<'_>, usize) {
-        let Slot::Matrix { layout, rows, columns, bytes } = &self.slots[id.index()] else {
-            unreachable!("{id:?} is no stored matrix")
-        };
-        (Matrix { layout: *layout, columns: *columns, bytes: &self.region[bytes.clone()] }, *rows)
+    /// A weight in a form that some op wants.
+    pub fn get(&self, id: ValueId, form: Form) -> Option<&Packed> {
+        self.0[id.index()].iter().map(Arc::as_ref).find(|packed| packed.packing.form == form)
     }
 }
 
-/// Converts and packs one panel at a time, so that no second copy of the matrix exists.
-fn pack_matrix(weight: &Weight, layout: Layout, team: Team, out: &mut [u8]) -> Result<()> {
-    let (rows, columns) = (weight.shape()[0], weight.shape()[1]);
-    let panel_bytes = layout.panel_bytes(columns);
-    team.try_run_chunks(out, panel_bytes, |first, panels| {
-        (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
-            layout.pack(&weight.rows(index * PANEL_ROWS..rows.min((index + 1) * PANEL_ROWS))?, columns, panel)
-        })
-    })
+impl Missing<'_> {
+    /// Lets go of the weight's file pages afterwards, so that loading holds one copy.
+    fn pack(&self, team: Team, all: &mut [u8]) -> Result<()> {
+        let tensor = self.weight.read()?;
+        self.packing.pack(tensor.view()?, team, &mut all[self.bytes.clone()])?;
+        tensor.release_pages();
+        Ok(())
+    }
 }

@@ -1,13 +1,14 @@
 //! Runs a compiled graph, node by node.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use hotshoe_graph::Graph;
+use hotshoe_graph::{Graph, Source, ValueId};
 use hotshoe_kernels::{Isa, Scratch, attention::Precision};
 use hotshoe_runtime::{Call, CompileOptions, KvCacheType, PlanCache, Program, Progress, State, Weights};
 use hotshoe_tensor::Result;
 
 use crate::{
+    forms::Form,
     frame::Frame,
     kv::KvCache,
     memory::Region,
@@ -20,17 +21,20 @@ pub(crate) struct CpuProgram {
     isa: Isa,
     graph: Arc<Graph>,
     parameters: Parameters,
+    /// By node, the inputs that must be packed at each call because they are no weights.
+    packed_per_call: Vec<Vec<(ValueId, Form)>>,
     options: CompileOptions,
-    /// Each call borrows one, so there are as many as calls have ever overlapped.
-    idle_workspaces: Mutex<Vec<Workspace>>,
+    plans: Mutex<PlanCache>,
 }
 
-/// The memory of one call, kept so that steady decoding allocates no tensors.
-struct Workspace {
-    plans: PlanCache,
-    arena: Region,
+/// The KV cache, and memory that is kept from call to call so that steady decoding allocates no tensors.
+struct CpuState {
+    cache: KvCache,
+    arena: Option<Region>,
     staging: Scratch,
 }
+
+impl State for CpuState {}
 
 impl CpuProgram {
     pub fn compile(
@@ -41,56 +45,44 @@ impl CpuProgram {
         progress: Progress,
     ) -> Result<Self> {
         let parameters = Parameters::pack(&graph, weights, Team::new(options.threads), progress)?;
-        Ok(Self { isa, graph, parameters, options: options.clone(), idle_workspaces: Mutex::default() })
-    }
-
-    fn idle_workspaces(&self) -> MutexGuard<'_, Vec<Workspace>> {
-        self.idle_workspaces.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn run_in(&self, workspace: &mut Workspace, call: Call) -> Result<()> {
-        let graph = &*self.graph;
-        let plan = workspace.plans.get(graph, &graph.bind(call.inputs, call.outputs)?)?;
-        if workspace.arena.len() < plan.arena_bytes() {
-            workspace.arena = Region::new(plan.arena_bytes(), "activations")?;
-        }
-        let mut frame = Frame::new(graph, plan, &mut workspace.arena, call.inputs, call.outputs);
-        let machine = Machine {
-            isa: self.isa,
-            team: Team::new(self.options.threads),
-            graph,
-            parameters: &self.parameters,
-            quantize_activations: self.options.quantize_activations,
-        };
-        let cache = call.state.downcast()?;
-        for node in graph.nodes() {
-            (call.checkpoint)()?;
-            let (operands, mut results) = frame.open(node);
-            ops::run(&machine, &node.op, &operands, &mut results, cache, &mut workspace.staging)
-                .map_err(|error| error.within(node.op.name()))?;
-        }
-        Ok(())
+        let per_call =
+            |&(id, form): &(ValueId, Form)| form != Form::Dense && !matches!(graph.value(id).source, Source::Weight(_));
+        let nodes = graph.nodes().iter();
+        let packed_per_call =
+            nodes.map(|node| Form::wanted_by(&node.op).into_iter().filter(per_call).collect()).collect();
+        let plans = Mutex::new(PlanCache::new(&graph));
+        Ok(Self { isa, graph, parameters, packed_per_call, options: options.clone(), plans })
     }
 }
 
 impl Program for CpuProgram {
     fn new_state(&self, pages: usize) -> Box<dyn State> {
         let precision = if self.options.kv_cache == KvCacheType::Float32 { Precision::F32 } else { Precision::F16 };
-        Box::new(KvCache::new(self.graph.kv_layers(), precision, pages))
+        let cache = KvCache::new(self.graph.kv_layers(), precision, pages);
+        Box::new(CpuState { cache, arena: None, staging: Scratch::default() })
     }
 
     fn run(&self, call: Call) -> Result<()> {
-        let idle = self.idle_workspaces().pop();
-        let mut workspace = match idle {
-            Some(workspace) => workspace,
-            None => Workspace {
-                plans: PlanCache::new(&self.graph),
-                arena: Region::new(0, "activations")?,
-                staging: Scratch::default(),
-            },
+        let (graph, CpuState { cache, arena, staging }) = (&*self.graph, call.state.downcast()?);
+        let bindings = graph.bind(call.inputs, call.outputs)?;
+        let plan = self.plans.lock().unwrap_or_else(PoisonError::into_inner).get(graph, &bindings)?;
+        arena.take_if(|arena| arena.len() < plan.arena_bytes());
+        let arena = match arena {
+            Some(arena) => arena,
+            None => arena.insert(Region::new(plan.arena_bytes(), "activations")?),
         };
-        let result = self.run_in(&mut workspace, call);
-        self.idle_workspaces().push(workspace);
-        result
+        let mut frame = Frame::new((graph, &plan, &self.parameters), arena, call.inputs, call.outputs);
+        let team = Team::new(self.options.threads);
+        let machine = Machine { isa: self.isa, team, graph, quantize_activations: self.options.quantize_activations };
+        for (node, packed) in graph.nodes().iter().zip(&self.packed_per_call) {
+            (call.checkpoint)()?;
+            let Some((mut operands, mut results)) = frame.open(node) else { continue };
+            if results.iter().any(|result| !result.is_empty()) {
+                packed.iter().try_for_each(|&(id, form)| operands.pack(id, form, team))?;
+                ops::run(&machine, &node.op, &operands, &mut results, cache, staging)
+                    .map_err(|error| error.within(node.op.name()))?;
+            }
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::{Dim, Graph, KvLayer, Node, Op, Source, StateId, Symbol, Value, Value
 /// A graph under construction. A node that does not fit is refused where it is added.
 #[derive(Debug, Default)]
 pub struct Builder {
-    graph: Graph,
+    pub(crate) graph: Graph,
     scope: String,
     weights: HashMap<String, ValueId>,
 }
@@ -18,6 +18,11 @@ impl Builder {
     /// An empty graph whose weights are found in `scope`.
     pub fn new(scope: &str) -> Self {
         Self { scope: scope.to_owned(), ..Self::default() }
+    }
+
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
     }
 
     /// A new dimension that each call sizes.
@@ -34,13 +39,24 @@ impl Builder {
         id
     }
 
-    /// Declares a weight. Asking for a key again gives the same value, which is how weights are tied.
+    /// Declares a float32 weight. Asking for a key again gives the same value, which is how weights are tied.
     pub fn weight(&mut self, key: &str, shape: &[usize]) -> Result<ValueId> {
-        let ty = parameter_type(shape);
+        self.typed_weight(key, DType::F32, shape)
+    }
+
+    /// [`weight`](Self::weight), for any dtype.
+    pub fn typed_weight(&mut self, key: &str, dtype: DType, shape: &[usize]) -> Result<ValueId> {
+        let ty = ValueType::fixed(dtype, shape);
         if let Some(&id) = self.weights.get(key) {
             let earlier = &self.graph.value(id).ty;
-            let (was, now) = (self.graph.describe(earlier), self.graph.describe(&ty));
-            ensure!(*earlier == ty, InvalidArgument, "`{key}` is declared both as {was} and as {now}");
+            let describe = |ty| self.graph.describe(ty);
+            ensure!(
+                *earlier == ty,
+                InvalidArgument,
+                "`{key}` is declared both as {} and as {}",
+                describe(earlier),
+                describe(&ty)
+            );
             return Ok(id);
         }
         let id = self.define(ty, Source::Weight(WeightName { scope: self.scope.clone(), key: key.to_owned() }));
@@ -51,7 +67,12 @@ impl Builder {
     /// Stores a float32 vector in the graph.
     pub fn constant(&mut self, values: Vec<f32>) -> Result<ValueId> {
         let shape = [values.len()];
-        Ok(self.define(parameter_type(&shape), Source::Constant(Tensor::from_vec(values, &shape)?)))
+        self.tensor(Tensor::from_vec(values, &shape)?)
+    }
+
+    /// Stores a tensor in the graph.
+    pub fn tensor(&mut self, tensor: Tensor) -> Result<ValueId> {
+        Ok(self.define(ValueType::fixed(tensor.dtype(), tensor.shape()), Source::Constant(tensor.dense()?)))
     }
 
     /// Declares one more layer of the KV cache.
@@ -67,31 +88,46 @@ impl Builder {
 
     /// Appends an op with `N` results.
     pub fn push_many<const N: usize>(&mut self, op: Op) -> Result<[ValueId; N]> {
-        let types = verify::result_types(&self.graph, &op).map_err(|error| error.within(op.name()))?;
+        let types = self.result_types(&op)?;
         ensure!(types.len() == N, InvalidArgument, "{} has {} results, not {N}", op.name(), types.len());
-        let outputs: Vec<_> = types.into_iter().map(|ty| self.define(ty, Source::Computed)).collect();
-        let results = std::array::from_fn(|index| outputs[index]);
-        self.graph.nodes.push(Node { op, outputs });
-        Ok(results)
+        let results = self.append(op, types);
+        Ok(std::array::from_fn(|index| results[index]))
     }
 
-    /// Ends the graph with its named results, which must be distinct computed values.
+    /// Appends an op with any number of results.
+    pub fn push_all(&mut self, op: Op) -> Result<&[ValueId]> {
+        let types = self.result_types(&op)?;
+        Ok(self.append(op, types))
+    }
+
+    /// The types of the results that `op` would have, or why it does not fit.
+    pub fn result_types(&self, op: &Op) -> Result<Vec<ValueType>> {
+        verify::result_types(&self.graph, op).map_err(|error| error.within(op.name()))
+    }
+
+    /// Ends the graph with its named results. One that is not a node's own, or that comes twice, is copied.
     pub fn finish(mut self, outputs: &[(&str, ValueId)]) -> Result<Graph> {
-        for &(name, id) in outputs {
-            let computed = self.graph.values.get(id.0).is_some_and(|value| matches!(value.source, Source::Computed));
-            let repeated = self.graph.outputs.iter().any(|(_, earlier)| *earlier == id);
-            ensure!(computed && !repeated, InvalidArgument, "the result `{name}` must be a node's own result");
+        let mut taken = vec![false; self.graph.values.len()];
+        for &(name, mut id) in outputs {
+            ensure!(id.0 < taken.len(), InvalidArgument, "the result `{name}` belongs to another graph");
+            if std::mem::replace(&mut taken[id.0], true) || self.graph.producer(id).is_none() {
+                id = self.push(Op::Reshape { input: id, ty: self.graph.value(id).ty.clone() })?;
+            }
             self.graph.outputs.push((name.to_owned(), id));
         }
         Ok(self.graph)
     }
 
-    fn define(&mut self, ty: ValueType, source: Source) -> ValueId {
+    /// `types` are those of a verified `op`.
+    pub(crate) fn append(&mut self, op: Op, types: Vec<ValueType>) -> &[ValueId] {
+        let index = self.graph.nodes.len();
+        let outputs = types.into_iter().map(|ty| self.define(ty, Source::Computed(index))).collect();
+        self.graph.nodes.push(Node { op, outputs });
+        &self.graph.nodes[index].outputs
+    }
+
+    pub(crate) fn define(&mut self, ty: ValueType, source: Source) -> ValueId {
         self.graph.values.push(Value { ty, source });
         ValueId(self.graph.values.len() - 1)
     }
-}
-
-fn parameter_type(shape: &[usize]) -> ValueType {
-    ValueType { dtype: DType::F32, shape: shape.iter().map(|&size| Dim::Fixed(size)).collect() }
 }

@@ -2,7 +2,7 @@
 
 use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut, ensure};
 
-use crate::{Bindings, Dim, Op, ValueType};
+use crate::{Bindings, Dim, Op, Symbol, ValueType};
 
 /// Names a value of one graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -58,8 +58,8 @@ pub enum Source {
     Weight(WeightName),
     /// Data that the graph holds itself.
     Constant(Tensor),
-    /// The result of a node.
-    Computed,
+    /// A result of the node at this place in [`Graph::nodes`].
+    Computed(usize),
 }
 
 /// A tensor that flows through the graph.
@@ -107,6 +107,42 @@ impl Graph {
         &self.nodes
     }
 
+    /// The node that computes a value, if one does.
+    pub fn producer(&self, id: ValueId) -> Option<&Node> {
+        if let Source::Computed(index) = self.value(id).source { Some(&self.nodes[index]) } else { None }
+    }
+
+    /// The value whose bytes this one is: itself, unless it is a reshape.
+    pub fn root(&self, mut id: ValueId) -> ValueId {
+        while let Some(Op::Reshape { input, .. }) = self.producer(id).map(|node| &node.op) {
+            id = *input;
+        }
+        id
+    }
+
+    /// For each value, the place of the last node that reads it; past all nodes for the graph's results.
+    pub fn last_readers(&self) -> Vec<usize> {
+        let mut last = vec![0; self.values.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.op.inputs().into_iter().for_each(|id| last[id.0] = index);
+        }
+        self.outputs.iter().for_each(|(_, id)| last[id.0] = usize::MAX);
+        last
+    }
+
+    /// The arguments of a call, with their names.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, ValueId)> {
+        self.inputs.iter().filter_map(|&id| match &self.value(id).source {
+            Source::Input { name, .. } => Some((name.as_str(), id)),
+            _ => None,
+        })
+    }
+
+    /// The name of a symbolic dimension.
+    pub fn symbol_name(&self, symbol: Symbol) -> &str {
+        &self.symbols[symbol.0]
+    }
+
     /// The results of a call, with their names.
     pub fn outputs(&self) -> &[(String, ValueId)] {
         &self.outputs
@@ -138,10 +174,8 @@ impl Graph {
         let (given, wanted) = ((inputs.len(), outputs.len()), (self.inputs.len(), self.outputs.len()));
         ensure!(given == wanted, InvalidArgument, "got {given:?} arguments and results, but wanted {wanted:?}");
         let mut sizes = vec![None; self.symbols.len()];
-        for (&id, input) in self.inputs.iter().zip(inputs) {
-            if let Source::Input { name, .. } = &self.value(id).source {
-                self.unify(name, id, input.dtype(), input.shape(), &mut sizes)?;
-            }
+        for ((name, id), input) in self.inputs().zip(inputs) {
+            self.unify(name, id, input.dtype(), input.shape(), &mut sizes)?;
         }
         for ((name, id), output) in self.outputs.iter().zip(outputs) {
             self.unify(name, *id, output.dtype(), output.shape(), &mut sizes)?;

@@ -1,4 +1,4 @@
-//! The graph IR and its reference evaluator.
+//! The graph IR, its passes and its reference evaluator.
 //!
 //! A [`Graph`] is a list of [`Op`]s in execution order over typed values. It names its weights without holding them
 //! and declares the state that its caller owns. [`reference`] defines what each op computes.
@@ -8,14 +8,20 @@
 mod builder;
 mod graph;
 mod op;
+pub mod passes;
 mod print;
 pub mod reference;
 mod step;
 mod types;
 mod verify;
+mod view;
 
 pub use builder::Builder;
 pub use graph::{Graph, KvLayer, Node, Source, StateId, Value, ValueId, WeightName};
-pub use op::{Activation, Op, PAGE_TOKENS, PagedAttention, Projection, RopePairing};
+pub use op::{
+    Activation, Attention, Binary, Conv, Epilogue, IntegerMatMul, Op, PAGE_TOKENS, PagedAttention, Projection,
+    RopePairing, Unary, Window,
+};
 pub use step::{Step, StepValues};
 pub use types::{Bindings, Dim, Symbol, ValueType};
+pub use view::View;

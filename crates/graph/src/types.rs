@@ -15,29 +15,41 @@ pub enum Dim {
     Symbolic(Symbol),
 }
 
+impl Dim {
+    /// The size, unless it is symbolic.
+    pub fn fixed(self) -> Option<usize> {
+        if let Self::Fixed(size) = self { Some(size) } else { None }
+    }
+}
+
 /// The element type and shape of a value. Values are dense and row-major.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ValueType {
-    /// The element type. A weight is float32 here, however it is stored.
+    /// The element type. A weight that is float32 here may be stored in any float or block type.
     pub dtype: DType,
     /// The axes, outermost first.
     pub shape: Vec<Dim>,
 }
 
 impl ValueType {
-    /// A float32 matrix with `width` columns.
-    pub(crate) fn matrix(rows: Dim, width: usize) -> Self {
-        Self { dtype: DType::F32, shape: vec![rows, Dim::Fixed(width)] }
+    /// A type with no symbolic axis.
+    pub fn fixed(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.iter().map(|&size| Dim::Fixed(size)).collect() }
     }
 
     /// The shape, if no axis is symbolic.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
-        self.shape.iter().map(|dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None }).collect()
+        self.shape.iter().map(|dim| dim.fixed()).collect()
+    }
+
+    /// The number of elements, if no axis is symbolic.
+    pub fn fixed_len(&self) -> Option<usize> {
+        self.shape.iter().map(|dim| dim.fixed()).product()
     }
 }
 
 /// The size of every symbol of a graph in one call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings(pub(crate) Vec<usize>);
 
 impl Bindings {

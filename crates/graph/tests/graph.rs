@@ -6,10 +6,10 @@ use hotshoe_graph::{
     Builder, Dim, Graph, KvLayer, Op, PagedAttention, Projection, StepValues, ValueId,
     reference::{KvCache, evaluate},
 };
-use hotshoe_tensor::{DType, Result, TensorView, TensorViewMut};
+use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut};
 
 fn project(input: ValueId, weight: ValueId, bias: Option<ValueId>) -> Op {
-    Op::MatMul { input, projections: vec![Projection { weight, bias }], residual: None }
+    Op::MatMul { input, projections: vec![Projection { weight, bias }], residual: None, activation: None }
 }
 
 /// `y = x · wᵀ + [10, 20]`, and the id of `w`.
@@ -25,9 +25,16 @@ fn linear() -> Result<(Graph, ValueId)> {
 #[test]
 fn a_graph_evaluates_and_prints() -> Result<()> {
     let (graph, weight) = linear()?;
-    let (weights, mut y) = (HashMap::from([(weight, vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0])]), [0.0f32; 2]);
+    let (weights, mut y) =
+        (HashMap::from([(weight, Tensor::from_vec(vec![1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 3])?)]), [0.0f32; 2]);
     let inputs = [TensorView::new(&[1.0f32, 0.0, -1.0], &[1, 3])?];
-    evaluate(&graph, &weights, &mut KvCache::new(DType::F32), &inputs, &mut [TensorViewMut::new(&mut y, &[1, 2])?])?;
+    evaluate(
+        &graph,
+        &weights,
+        &mut KvCache::new(DType::F32),
+        (&inputs, &mut [TensorViewMut::new(&mut y, &[1, 2])?]),
+        &|| Ok(()),
+    )?;
     assert_eq!(y, [8.0, 18.0]);
     assert_eq!(
         graph.to_string(),
@@ -72,7 +79,7 @@ fn a_node_that_does_not_fit_is_refused_with_its_values() -> Result<()> {
         (project(hidden, narrow, None), "matmul: @narrow is float32[4, 5], but must be 6 wide"),
         (project(hidden, table, Some(short)), "@short is float32[4], but must be 10 long"),
         (project(hidden, hidden, None), "must be a non-empty weight of rank 2"),
-        (project(step.tokens, table, None), "tokens is int32[tokens], but must be a float32 matrix"),
+        (project(step.tokens, table, None), "tokens is int32[tokens], but must be float32 rows"),
         (Op::RmsNorm { input: hidden, scale: short, epsilon: 0.0 }, "the width 6 is no multiple of the scale's 4"),
         (Op::PagedAttention(PagedAttention { positions: step.page_table, ..attention }), "as long as the query"),
         (Op::PagedAttention(PagedAttention { window: Some(0), ..attention }), "at least one position"),

@@ -9,6 +9,7 @@
 #![deny(unsafe_code)]
 #![allow(clippy::needless_range_loop, reason = "constant index loops unroll, where adapters may fail to inline")]
 
+pub mod activations;
 pub mod attention;
 pub mod cast;
 mod isa;

@@ -1,11 +1,9 @@
 //! Kernels that work on one token's row at a time. The slices of one call are equally long unless noted.
 
-use std::f32::consts::{FRAC_2_PI, LOG2_E};
-
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{LANES, Simd, exp2, load_padded},
+    simd::{Simd, load_padded},
 };
 
 /// Divides each run of `scale.len()` values by its root mean square and multiplies it by `scale`.
@@ -33,32 +31,6 @@ pub fn add(isa: Isa, addend: &[f32], out: &mut [f32]) {
             *out += addend;
         }
     })
-}
-
-/// `silu(gate) * up`.
-pub fn silu_gate(isa: Isa, gate: &[f32], up: &[f32], out: &mut [f32]) {
-    with_simd!(isa, |s| sigmoid_gate(s, [1.0, 0.0], gate, up, out))
-}
-
-/// `gelu(gate) * up` in GELU's tanh form, by way of `1 + tanh(y) = 2 * sigmoid(2y)`.
-pub fn gelu_tanh_gate(isa: Isa, gate: &[f32], up: &[f32], out: &mut [f32]) {
-    let linear = 2.0 * FRAC_2_PI.sqrt();
-    with_simd!(isa, |s| sigmoid_gate(s, [linear, linear * 0.044715], gate, up, out))
-}
-
-/// `x * sigmoid(linear * x + cubic * x³) * up`, where `x` is the gate.
-#[inline(always)]
-fn sigmoid_gate<S: Simd>(s: S, [linear, cubic]: [f32; 2], gate: &[f32], up: &[f32], out: &mut [f32]) {
-    let (linear, cubic) = (s.splat(-LOG2_E * linear), s.splat(-LOG2_E * cubic));
-    for ((gate, up), out) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(out.chunks_mut(LANES)) {
-        let x = load_padded(s, gate);
-        let decay = exp2(s, s.mul(x, s.mul_add(s.mul(cubic, x), x, linear)));
-        let gated = s.store(s.mul(s.div(x, s.add(s.splat(1.0), decay)), load_padded(s, up)));
-        match out.first_chunk_mut() {
-            Some(whole) => *whole = gated,
-            None => out.copy_from_slice(&gated[..out.len()]),
-        }
-    }
 }
 
 /// Rotates values `i` and `i + pairs` of each head. `rotations` holds `pairs` cosines and then as many sines.

@@ -10,7 +10,7 @@ use crate::{CompileOptions, Weights};
 /// Told the bytes done and the bytes in all, on the calling thread. An error ends the work with that error.
 pub type Progress<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
 
-/// Asked between ops, on the calling thread, so it must be cheap. An error ends the call with that error.
+/// Asked once before each op, on the calling thread, so it must be cheap. An error ends the call with that error.
 pub type Checkpoint<'a> = &'a dyn Fn() -> Result<()>;
 
 /// A device that can compile graphs.
@@ -34,7 +34,9 @@ pub trait Program: Send + Sync {
     fn run(&self, call: Call) -> Result<()>;
 }
 
-/// The state that a graph declares, in the layout of the program that made it.
+/// The state that a graph declares, in the layout of the program that made it, and the working memory of a call.
+///
+/// The programs of one back end that declare no state can take turns with one of these.
 pub trait State: Any + Send {}
 
 impl dyn State {
@@ -46,9 +48,9 @@ impl dyn State {
 
 /// Everything that one run of a program reads and writes.
 pub struct Call<'a, 'results> {
-    /// The arguments, in the graph's order.
+    /// The arguments, aligned and in the graph's order.
     pub inputs: &'a [TensorView<'a>],
-    /// Room for the results, in the graph's order.
+    /// Room for the results, aligned and in the graph's order.
     pub outputs: &'a mut [TensorViewMut<'results>],
     /// From this program's [`Program::new_state`].
     pub state: &'a mut dyn State,

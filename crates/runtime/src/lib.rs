@@ -6,13 +6,19 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod definition;
+mod encoding;
 mod plan;
+mod profile;
 mod reference;
 mod settings;
 mod weights;
 
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
-pub use plan::{Plan, PlanCache};
+pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
+pub use encoding::Encoding;
+pub use plan::{Place, Plan, PlanCache};
+pub use profile::{Control, Profile};
 pub use reference::ReferenceBackend;
 pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType, default_threads};
-pub use weights::{Encoding, Weight, Weights};
+pub use weights::{Weight, Weights};

@@ -1,8 +1,8 @@
 //! Lays a graph's intermediate values out in one arena, reusing the space of those that are dead.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use hotshoe_graph::{Bindings, Dim, Graph, ValueId};
+use hotshoe_graph::{Bindings, Dim, Graph, Node, Op, ValueId};
 use hotshoe_tensor::{Result, error};
 
 /// Values start on cache lines, so that vector accesses never straddle two.
@@ -10,13 +10,25 @@ const ALIGNMENT: usize = 64;
 /// The shapes that a [`PlanCache`] remembers.
 const CACHED_PLANS: usize = 16;
 
-/// Where each intermediate value lives during a call of one shape.
+/// Where a value's bytes are during a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// These bytes of the arena.
+    Arena(Range<usize>),
+    /// The room that the caller gives for the result with this ordinal.
+    Result(usize),
+    /// Those of this argument, weight or constant.
+    Given(ValueId),
+}
+
+/// Where each value lives during a call of one shape.
 ///
-/// A node's results never overlap its inputs, each other, or a value that a later node reads. The graph's own results
-/// are not in the arena: they are written where the caller says.
+/// A node's results never overlap its inputs, each other, or a value that a later node reads. The exception is a
+/// reshape, which is not run at all and has the place of its input, unless it is a result of the graph.
 #[derive(Debug)]
 pub struct Plan {
-    ranges: Vec<Option<Range<usize>>>,
+    places: Vec<Place>,
+    shapes: Vec<Vec<usize>>,
     arena_bytes: usize,
 }
 
@@ -24,33 +36,60 @@ impl Plan {
     /// Walks the nodes in order and puts each result into the lowest gap that fits it.
     pub fn new(graph: &Graph, bindings: &Bindings) -> Result<Self> {
         let too_large = || error!(OutOfMemory, "the intermediate values do not fit in an address space");
-        let last_reader = last_readers(graph);
-        let mut plan = Self { ranges: vec![None; graph.values().len()], arena_bytes: 0 };
+        let (places, shapes) = graph.values().map(|(id, value)| (Place::Given(id), bindings.shape(&value.ty))).unzip();
+        let mut plan = Self { places, shapes, arena_bytes: 0 };
+        graph
+            .outputs()
+            .iter()
+            .enumerate()
+            .for_each(|(ordinal, (_, id))| plan.places[id.index()] = Place::Result(ordinal));
+        let mut last_readers = graph.last_readers();
+        for node in graph.nodes().iter().rev() {
+            if let Op::Reshape { input, .. } = node.op {
+                last_readers[input.index()] = last_readers[input.index()].max(last_readers[node.outputs[0].index()]);
+            }
+        }
+
         // Sorted by address.
         let mut live: Vec<(ValueId, Range<usize>)> = Vec::new();
         for (index, node) in graph.nodes().iter().enumerate() {
-            for &id in node.outputs.iter().filter(|id| graph.outputs().iter().all(|(_, result)| result != *id)) {
-                let ty = &graph.value(id).ty;
-                let bytes = ty.dtype.byte_len(&bindings.shape(ty))?;
-                let (mut start, mut place) = (0, 0);
-                while let Some((_, taken)) = live.get(place).filter(|(_, taken)| taken.start - start < bytes) {
-                    start = taken.end;
-                    place += 1;
-                }
-                let end = start.checked_add(bytes).and_then(|end| end.checked_next_multiple_of(ALIGNMENT));
-                let end = end.ok_or_else(too_large)?;
-                live.insert(place, (id, start..end));
-                plan.ranges[id.index()] = Some(start..start + bytes);
-                plan.arena_bytes = plan.arena_bytes.max(end);
+            for &id in &node.outputs {
+                plan.places[id.index()] = match (&node.op, plan.place(id)) {
+                    (_, Place::Result(_)) => continue,
+                    (Op::Reshape { input, .. }, _) => plan.place(*input).clone(),
+                    _ => {
+                        let bytes = graph.value(id).ty.dtype.byte_len(plan.shape(id))?;
+                        let (mut start, mut place) = (0, 0);
+                        while let Some((_, taken)) = live.get(place).filter(|(_, taken)| taken.start - start < bytes) {
+                            start = taken.end;
+                            place += 1;
+                        }
+                        let end = start.checked_add(bytes).and_then(|end| end.checked_next_multiple_of(ALIGNMENT));
+                        let end = end.ok_or_else(too_large)?;
+                        live.insert(place, (id, start..end));
+                        plan.arena_bytes = plan.arena_bytes.max(end);
+                        Place::Arena(start..start + bytes)
+                    }
+                };
             }
-            live.retain(|(id, _)| last_reader[id.index()] > index);
+            live.retain(|(id, _)| last_readers[id.index()] > index);
         }
         Ok(plan)
     }
 
-    /// The bytes of the arena that hold `id`, if it is an intermediate value.
-    pub fn range(&self, id: ValueId) -> Option<Range<usize>> {
-        self.ranges[id.index()].clone()
+    /// Where a value is.
+    pub fn place(&self, id: ValueId) -> &Place {
+        &self.places[id.index()]
+    }
+
+    /// Whether `node` is a reshape that has the place of its input.
+    pub fn is_in_place(&self, node: &Node) -> bool {
+        matches!(node.op, Op::Reshape { input, .. } if self.place(input) == self.place(node.outputs[0]))
+    }
+
+    /// The shape of any value but an argument, some of whose axes may differ between calls that share a plan.
+    pub fn shape(&self, id: ValueId) -> &[usize] {
+        &self.shapes[id.index()]
     }
 
     /// The size of the arena.
@@ -59,22 +98,13 @@ impl Plan {
     }
 }
 
-/// For each value, the index of the last node that reads it.
-fn last_readers(graph: &Graph) -> Vec<usize> {
-    let mut last = vec![0; graph.values().len()];
-    for (index, node) in graph.nodes().iter().enumerate() {
-        node.op.inputs().into_iter().for_each(|id| last[id.index()] = index);
-    }
-    last
-}
-
 /// The plans of one graph for the shapes that it met most recently.
 #[derive(Debug)]
 pub struct PlanCache {
     /// The symbols that size a computed value. Others, such as the page table's length, change no plan.
     dims: Vec<Dim>,
     /// Least recently used first.
-    plans: Vec<(Bindings, Plan)>,
+    plans: Vec<(Bindings, Arc<Plan>)>,
 }
 
 impl PlanCache {
@@ -90,16 +120,16 @@ impl PlanCache {
     }
 
     /// The plan for this call, made now if it is not remembered.
-    pub fn get(&mut self, graph: &Graph, bindings: &Bindings) -> Result<&Plan> {
+    pub fn get(&mut self, graph: &Graph, bindings: &Bindings) -> Result<Arc<Plan>> {
         let same_shape = |other: &Bindings| self.dims.iter().all(|&dim| other.size(dim) == bindings.size(dim));
         let entry = match self.plans.iter().position(|(other, _)| same_shape(other)) {
             Some(place) => self.plans.remove(place),
-            None => (bindings.clone(), Plan::new(graph, bindings)?),
+            None => (bindings.clone(), Arc::new(Plan::new(graph, bindings)?)),
         };
         if self.plans.len() == CACHED_PLANS {
             self.plans.remove(0);
         }
         self.plans.push(entry);
-        Ok(&self.plans[self.plans.len() - 1].1)
+        Ok(self.plans[self.plans.len() - 1].1.clone())
     }
 }

@@ -6,9 +6,9 @@ use hotshoe_graph::{
     Graph, ValueId,
     reference::{KvCache, evaluate},
 };
-use hotshoe_tensor::{DType, Result};
+use hotshoe_tensor::{DType, Result, Tensor, TensorView};
 
-use crate::{Backend, Call, CompileOptions, Program, Progress, State, Weights};
+use crate::{Backend, Call, CompileOptions, Encoding, Program, Progress, State, Weight, Weights};
 
 /// Runs graphs on the plain evaluator, with weights decoded to float32 and activations never quantized.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct ReferenceBackend;
 
 struct ReferenceProgram {
     graph: Arc<Graph>,
-    weights: HashMap<ValueId, Vec<f32>>,
+    weights: HashMap<ValueId, Tensor>,
     kv_dtype: DType,
 }
 
@@ -29,12 +29,32 @@ impl Backend for ReferenceBackend {
         progress: Progress,
     ) -> Result<Arc<dyn Program>> {
         let mut decoded = HashMap::new();
-        weights.for_each(progress, |id, weight| {
-            decoded.insert(id, weight.to_f32()?);
-            Ok(())
-        })?;
+        let total = weights.iter().count() as u64;
+        for (id, weight, encoding) in weights.iter() {
+            progress(decoded.len() as u64, total)?;
+            let tensor = weight
+                .form(|_: &Tensor| true)
+                .map_or_else(|| decode(weight, encoding, graph.value(id).ty.dtype), Ok)?;
+            decoded.insert(id, Tensor::clone(&tensor));
+        }
+        progress(total, total)?;
         Ok(Arc::new(ReferenceProgram { graph, weights: decoded, kv_dtype: options.kv_cache.dtype() }))
     }
+}
+
+/// The weight as its encoding rounds it, in the `dtype` that the graph declares.
+fn decode(weight: &Weight, encoding: Encoding, dtype: DType) -> Result<Arc<Tensor>> {
+    let mut tensor = weight.read()?;
+    if encoding != Encoding::Plain(weight.dtype()) {
+        let rows = encoding.rows(tensor.view()?, 0..weight.shape()[0])?;
+        tensor = TensorView::from_bytes(encoding.dtype(), weight.shape(), &rows)?.to_tensor()?;
+    }
+    let tensor = Arc::new(match tensor.dtype() == dtype {
+        true => tensor.view()?.to_tensor()?,
+        false => Tensor::from_vec(tensor.to_f32_vec()?, weight.shape())?,
+    });
+    weight.keep(tensor.clone());
+    Ok(tensor)
 }
 
 impl State for KvCache {}
@@ -45,7 +65,6 @@ impl Program for ReferenceProgram {
     }
 
     fn run(&self, call: Call) -> Result<()> {
-        (call.checkpoint)()?;
-        evaluate(&self.graph, &self.weights, call.state.downcast()?, call.inputs, call.outputs)
+        evaluate(&self.graph, &self.weights, call.state.downcast()?, (call.inputs, call.outputs), call.checkpoint)
     }
 }

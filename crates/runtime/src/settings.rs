@@ -123,6 +123,8 @@ pub struct Settings {
     pub prefill_chunk: Option<usize>,
     /// By default, the cores that affinity and the cgroup quota allow.
     pub threads: Option<usize>,
+    /// False runs an imported graph without fusing its ops, for debugging.
+    pub fuse: bool,
     /// Maps the model's files while loading; false reads them into memory.
     pub mmap: bool,
 }
@@ -137,6 +139,7 @@ impl Default for Settings {
             context: None,
             prefill_chunk: None,
             threads: None,
+            fuse: true,
             mmap: true,
         }
     }
@@ -158,7 +161,7 @@ macro_rules! setters {
 impl Settings {
     setters!(
         backend: BackendKind, weights: WeightType, quantize_activations: bool, kv_cache: KvCacheType, context: usize,
-        prefill_chunk: usize, threads: usize, mmap: bool
+        prefill_chunk: usize, threads: usize, fuse: bool, mmap: bool
     );
 
     /// Refuses values that no model could run with. Loading checks this first.
@@ -186,6 +189,7 @@ pub struct CompileOptions {
     pub context: usize,
     pub prefill_chunk: usize,
     pub threads: usize,
+    pub fuse: bool,
 }
 
 impl CompileOptions {
@@ -206,6 +210,7 @@ impl CompileOptions {
             context,
             prefill_chunk: settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context),
             threads: settings.threads.unwrap_or_else(default_threads),
+            fuse: settings.fuse,
         })
     }
 }

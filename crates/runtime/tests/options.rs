@@ -16,7 +16,7 @@ fn model(width: usize) -> (Graph, ParameterIndex) {
     let mut input = builder.push(Op::Embedding { table, ids: step.tokens }).unwrap();
     for weight in [inner, head] {
         let projections = vec![Projection { weight, bias: None }];
-        input = builder.push(Op::MatMul { input, projections, residual: None }).unwrap();
+        input = builder.push(Op::MatMul { input, projections, residual: None, activation: None }).unwrap();
     }
     (builder.finish(&[("logits", input)]).unwrap(), index)
 }
@@ -36,7 +36,7 @@ fn encodings_follow_the_width_and_keep_the_vocabulary_precise() {
     for (asked, width, inner, outer) in cases {
         let (graph, index) = model(width);
         let weights = Weights::bind(&graph, &index, asked.map(|name| name.parse().unwrap())).unwrap();
-        let found: Vec<_> = weights.iter().map(|(_, weight)| weight.encoding().to_string()).collect();
+        let found: Vec<_> = weights.iter().map(|(_, _, encoding)| encoding.to_string()).collect();
         assert_eq!(found, [outer, inner, outer], "{asked:?} at {width}");
         assert_eq!(weights.main_encoding().unwrap().to_string(), inner);
     }
@@ -44,7 +44,7 @@ fn encodings_follow_the_width_and_keep_the_vocabulary_precise() {
 
 #[test]
 fn a_misshapen_weight_is_named() {
-    let message = Weights::bind(&model(32).0, &model(64).1, None).unwrap_err().to_string();
+    let message = Weights::bind(&model(32).0, &model(64).1, None).err().unwrap().to_string();
     assert_eq!(message, "weight `table` has shape [2, 64], but the model needs [2, 32]");
 }
 

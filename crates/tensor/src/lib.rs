@@ -16,6 +16,6 @@ mod view;
 pub use device::{Device, DeviceMemory};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use storage::{Backing, Storage};
+pub use storage::{Backing, FreshStorage, Storage};
 pub use tensor::{Memory, Tensor};
 pub use view::{TensorView, TensorViewMut};

@@ -53,18 +53,9 @@ impl Storage {
 
     /// Allocates `len` zero bytes, aligned to 64, and lets `fill` write them.
     pub fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
-        if len < MAP_FROM {
-            let mut bytes = zeroed_vec::<u8>(len + ALIGNMENT)?;
-            let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-            fill(&mut bytes[start..][..len])?;
-            return Self::from_vec(bytes).slice(start..start + len);
-        }
-        let mut map = MmapMut::map_anon(len).map_err(|_| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
-        #[cfg(target_os = "linux")]
-        drop(map.advise(memmap2::Advice::HugePage));
-        fill(&mut map)?;
-        // SAFETY: a mapping stays where it is until it is dropped, and nothing else has access to this one.
-        Ok(unsafe { Self::from_raw(map.as_mut_ptr(), len, false, map) })
+        let mut fresh = FreshStorage::new(len)?;
+        fill(fresh.bytes_mut())?;
+        Ok(fresh.share())
     }
 
     /// Borrows `len` bytes at `start`, and drops `keeper` with the last clone, on whichever thread that is.
@@ -132,6 +123,36 @@ impl Storage {
         if let Owner::Backing(backing) = &self.owner {
             backing.release(self.range.clone());
         }
+    }
+}
+
+/// Zero bytes, aligned to 64, that can be written because nothing shares them yet.
+pub struct FreshStorage(Storage);
+
+impl FreshStorage {
+    /// Running out of memory is an error, not an abort.
+    pub fn new(len: usize) -> Result<Self> {
+        if len < MAP_FROM {
+            let bytes = zeroed_vec::<u8>(len + ALIGNMENT)?;
+            let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+            return Ok(Self(Storage { range: start..start + len, ..Storage::from_vec(bytes) }));
+        }
+        let mut map = MmapMut::map_anon(len).map_err(|_| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
+        #[cfg(target_os = "linux")]
+        drop(map.advise(memmap2::Advice::HugePage));
+        // SAFETY: a mapping stays where it is until it is dropped, and nothing else has access to this one.
+        Ok(Self(unsafe { Storage::from_raw(map.as_mut_ptr(), len, false, map) }))
+    }
+
+    /// The contents.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are initialized and writable, and the storage has no clone until `share` gives it away.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len()) }
+    }
+
+    /// Ends the writing.
+    pub fn share(self) -> Storage {
+        self.0
     }
 }
 

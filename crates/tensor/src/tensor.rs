@@ -156,6 +156,13 @@ impl Tensor {
         Self::from_storage(self.dtype, &self.shape, Storage::filled(self.byte_len, |out| self.read_bytes(0, out))?)
     }
 
+    /// This CPU tensor if it is contiguous and aligned for its dtype, and otherwise a copy that is.
+    pub fn dense(&self) -> Result<Self> {
+        let tensor = self.contiguous()?;
+        let view = tensor.view()?;
+        if view.is_aligned() { Ok(tensor.clone()) } else { view.to_tensor() }
+    }
+
     /// The same elements of a contiguous tensor, in another shape.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         self.check_contiguous()?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Element, Error, Result, ensure, error};
+use crate::{DType, Element, Error, Result, Storage, Tensor, ensure, error};
 
 /// A borrowed row-major tensor.
 #[derive(Clone, Copy)]
@@ -39,6 +39,21 @@ impl<'a> TensorView<'a> {
         self.bytes
     }
 
+    /// Whether the elements can be read in place.
+    pub fn is_aligned(&self) -> bool {
+        self.dtype.is_quantized() || self.bytes.as_ptr().addr().is_multiple_of(self.dtype.block_bytes())
+    }
+
+    /// An aligned copy.
+    #[doc(hidden)]
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let storage = Storage::filled(self.bytes.len(), |copy| {
+            copy.copy_from_slice(self.bytes);
+            Ok(())
+        })?;
+        Tensor::from_storage(self.dtype, self.shape, storage)
+    }
+
     /// The elements. Fails if they are not of type `T` or not aligned for it.
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         check_element::<T>(self.dtype)?;
@@ -61,6 +76,12 @@ impl<'a> TensorViewMut<'a> {
     pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
         T::DTYPE.check_byte_len(shape, size_of_val(data))?;
         Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice_mut(data) })
+    }
+
+    /// Views little-endian elements or blocks.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a mut [u8]) -> Result<Self> {
+        dtype.check_byte_len(shape, bytes.len())?;
+        Ok(Self { dtype, shape, bytes })
     }
 
     /// How the elements are stored.

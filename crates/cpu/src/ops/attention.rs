@@ -51,8 +51,7 @@ pub(super) fn run(
     staging: &mut Scratch,
 ) -> Result<()> {
     let layer = cache.layer(op.state.index(), machine.graph.kv_layers()[op.state.index()])?;
-    let runs =
-        runs(operands.indices(op.positions)?, operands.indices(op.page_starts)?, operands.indices(op.page_table)?)?;
+    let runs = runs(operands.slice(op.positions)?, operands.slice(op.page_starts)?, operands.slice(op.page_table)?)?;
     runs.iter().try_for_each(|run| cache.commit(run.pages))?;
     let ((queries, width), (keys, kv_width)) = (operands.matrix(op.query)?, operands.matrix(op.key)?);
     store(machine, layer, &runs, [keys, operands.matrix(op.value)?.0], cache);

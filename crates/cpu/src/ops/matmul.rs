@@ -5,15 +5,18 @@
 
 use std::ops::Range;
 
-use hotshoe_graph::{Activation, Projection};
+use bytemuck::cast_slice_mut;
+use hotshoe_graph::{Activation, Projection, ValueId};
 use hotshoe_kernels::{
     Isa, Scratch,
+    activations::{self, Curve},
     matmul::{InputForm, Matrix, PANEL_ROWS},
     rows,
 };
+use hotshoe_tensor::Result;
 
 use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH};
-use crate::memory::Shared;
+use crate::{forms::Form, frame::Operands, memory::Shared};
 
 /// The tokens that run over a piece of unpacked weights. Their activations stay in L2, and all tile heights divide it.
 const BLOCK_TOKENS: usize = 132;
@@ -24,14 +27,15 @@ const GRAIN: usize = 32 << 10;
 
 pub(super) fn project(
     machine: &Machine,
-    input: (&[f32], usize),
-    projections: &[Projection],
-    residual: Option<&[f32]>,
-    results: &mut [&mut [f32]],
+    operands: &Operands,
+    (input, projections): (ValueId, &[Projection]),
+    (residual, activation): (Option<&[f32]>, Option<Activation>),
+    results: &mut [&mut [u8]],
     staging: &mut Scratch,
-) {
-    let factors = Factor::prepare_all(machine, input, projections, staging);
-    let results: Vec<_> = results.iter_mut().map(|result| Shared::new(result)).collect();
+) -> Result<()> {
+    let input = operands.matrix(input)?;
+    let factors = Factor::prepare_all(machine, operands, input, projections, staging)?;
+    let results: Vec<_> = results.iter_mut().map(|result| Shared::<f32>::new(cast_slice_mut(result))).collect();
     for_each_patch(machine, input, &factors, |index, patch| {
         let factor = &factors[index];
         THREAD_SCRATCH.with_borrow_mut(|[sums, scratch, _]| {
@@ -40,35 +44,49 @@ pub(super) fn project(
                     rows::add(machine.isa, &residual[place.clone()], sums);
                 }
                 // SAFETY: patches of one factor do not overlap, and each is given to one call.
-                unsafe { results[index].part_mut(place) }.copy_from_slice(sums);
+                let out = unsafe { results[index].part_mut(place) };
+                match activation {
+                    Some(activation) => activations::apply(machine.isa, curve(activation), sums, out),
+                    None => out.copy_from_slice(sums),
+                }
             }
         });
     });
+    Ok(())
 }
 
 pub(super) fn gated(
     machine: &Machine,
-    input: (&[f32], usize),
-    gate_and_up: [Projection; 2],
+    operands: &Operands,
+    (input, gate_and_up): (ValueId, [Projection; 2]),
     activation: Activation,
     result: &mut [f32],
     staging: &mut Scratch,
-) {
-    let activate = match activation {
-        Activation::Silu => rows::silu_gate,
-        Activation::GeluTanh => rows::gelu_tanh_gate,
-    };
-    let (factors, result) = (Factor::prepare_all(machine, input, &gate_and_up, staging), Shared::new(result));
+) -> Result<()> {
+    let input = operands.matrix(input)?;
+    let (factors, result) =
+        (Factor::prepare_all(machine, operands, input, &gate_and_up, staging)?, Shared::new(result));
     for_each_patch(machine, input, &factors[..1], |_, patch| {
         THREAD_SCRATCH.with_borrow_mut(|[gate_sums, up_sums, scratch]| {
             let gates = factors[0].multiply(machine.isa, &patch, gate_sums, scratch);
             let ups = factors[1].multiply(machine.isa, &patch, up_sums, scratch);
             for (place, (gate, up)) in patch.places(factors[0].rows).zip(gates.zip(ups)) {
                 // SAFETY: patches do not overlap, and each is given to one call.
-                activate(machine.isa, gate, up, unsafe { result.part_mut(place) });
+                activations::gate(machine.isa, curve(activation), gate, up, unsafe { result.part_mut(place) });
             }
         });
     });
+    Ok(())
+}
+
+/// The kernels' name for an activation.
+pub(super) fn curve(activation: Activation) -> Curve {
+    match activation {
+        Activation::Relu => Curve::Relu,
+        Activation::Silu => Curve::Silu,
+        Activation::Gelu => Curve::Gelu,
+        Activation::GeluTanh => Curve::GeluTanh,
+    }
 }
 
 /// One projection, with the input in the form that its weights want.
@@ -83,17 +101,18 @@ struct Factor<'a> {
 impl<'a> Factor<'a> {
     /// Prepares the input once for each form that is wanted.
     fn prepare_all(
-        machine: &Machine<'a>,
+        machine: &Machine,
+        operands: &'a Operands,
         (input, columns): (&[f32], usize),
         projections: &[Projection],
         staging: &'a mut Scratch,
-    ) -> Vec<Self> {
+    ) -> Result<Vec<Self>> {
         let unprepared = projections.iter().map(|projection| {
-            let (matrix, rows) = machine.parameters.matrix(projection.weight);
-            let bias = projection.bias.map(|bias| machine.parameters.vector(bias));
-            Self { matrix, rows, bias, form: matrix.layout.input_form(machine.quantize_activations), input: &[] }
+            let (matrix, rows) = operands.packed(projection.weight, Form::Panels)?.matrix()?;
+            let bias = projection.bias.map(|bias| operands.slice(bias)).transpose()?;
+            Ok(Self { matrix, rows, bias, form: matrix.layout.input_form(machine.quantize_activations), input: &[] })
         });
-        let mut factors: Vec<_> = unprepared.collect();
+        let mut factors: Vec<_> = unprepared.collect::<Result<_>>()?;
         let words = |form: InputForm| input.len() / columns * form.token_words(columns);
         let mut free = staging.take(factors.iter().map(|factor| words(factor.form)).sum());
         for index in 0..factors.len() {
@@ -108,7 +127,7 @@ impl<'a> Factor<'a> {
                 }
             };
         }
-        factors
+        Ok(factors)
     }
 
     fn panels(&self) -> usize {

@@ -8,11 +8,12 @@ mod rows;
 
 use std::cell::RefCell;
 
-use hotshoe_graph::{Graph, Op};
+use bytemuck::cast_slice_mut;
+use hotshoe_graph::{Graph, Op, reference};
 use hotshoe_kernels::{Isa, Scratch};
 use hotshoe_tensor::Result;
 
-use crate::{frame::Operands, kv::KvCache, parameters::Parameters, pool::Team};
+use crate::{forms::Form, frame::Operands, kv::KvCache, pool::Team};
 
 /// The values that a light pass over memory must have for each thread, to be worth handing to it.
 const LIGHT_GRAIN: usize = 8 << 10;
@@ -22,7 +23,6 @@ pub(crate) struct Machine<'a> {
     pub isa: Isa,
     pub team: Team,
     pub graph: &'a Graph,
-    pub parameters: &'a Parameters,
     pub quantize_activations: bool,
 }
 
@@ -31,36 +31,69 @@ thread_local! {
     static THREAD_SCRATCH: RefCell<[Scratch; 3]> = RefCell::default();
 }
 
-/// Runs `op`. `staging` is memory that its threads share.
+/// Runs `op`, whose results are aligned and not all empty. `staging` is memory that its threads share.
 pub(crate) fn run(
     machine: &Machine,
     op: &Op,
     operands: &Operands,
-    results: &mut [&mut [f32]],
+    results: &mut [&mut [u8]],
     cache: &mut KvCache,
     staging: &mut Scratch,
 ) -> Result<()> {
-    let vector = |id| machine.parameters.vector(id);
     match op {
-        Op::Embedding { table, ids } => rows::embed(machine, *table, operands.indices(*ids)?, results[0])?,
-        Op::GatherRows { input, rows } => rows::gather(operands.matrix(*input)?, operands.indices(*rows)?, results[0])?,
-        Op::RmsNorm { input, scale, epsilon } => {
-            rows::rms_norm(machine, operands.matrix(*input)?.0, vector(*scale), *epsilon, results[0]);
+        Op::Embedding { table, ids } => {
+            rows::embed(machine, operands.packed(*table, Form::Panels)?, operands.slice(*ids)?, floats(results))?;
         }
-        Op::MatMul { input, projections, residual } => {
-            let residual = residual.map(|id| operands.matrix(id)).transpose()?.map(|(values, _)| values);
-            matmul::project(machine, operands.matrix(*input)?, projections, residual, results, staging);
+        Op::GatherRows { input, rows } => {
+            rows::gather(operands.matrix(*input)?, operands.slice(*rows)?, floats(results))?
+        }
+        Op::RmsNorm { input, scale, epsilon } => {
+            rows::rms_norm(machine, operands.slice(*input)?, operands.slice(*scale)?, *epsilon, floats(results));
+        }
+        Op::MatMul { input, projections, residual, activation } => {
+            let residual = residual.map(|id| operands.slice(id)).transpose()?;
+            matmul::project(machine, operands, (*input, projections), (residual, *activation), results, staging)?;
         }
         Op::GatedMatMul { input, gate, up, activation } => {
-            matmul::gated(machine, operands.matrix(*input)?, [*gate, *up], *activation, results[0], staging);
+            matmul::gated(machine, operands, (*input, [*gate, *up]), *activation, floats(results), staging)?;
         }
         Op::RopeTable { positions, frequencies, amplitude } => {
-            rows::rope_table(machine, operands.indices(*positions)?, vector(*frequencies), *amplitude, results[0]);
+            rows::rope_table(
+                machine,
+                operands.slice(*positions)?,
+                operands.slice(*frequencies)?,
+                *amplitude,
+                floats(results),
+            );
         }
         Op::Rope { input, table, head_dim, pairing } => {
-            rows::rope(machine, operands.matrix(*input)?, operands.matrix(*table)?, *head_dim, *pairing, results[0]);
+            rows::rope(
+                machine,
+                operands.matrix(*input)?,
+                operands.matrix(*table)?,
+                *head_dim,
+                *pairing,
+                floats(results),
+            );
         }
-        Op::PagedAttention(op) => attention::run(machine, op, operands, cache, results[0], staging)?,
+        Op::PagedAttention(op) => attention::run(machine, op, operands, cache, floats(results), staging)?,
+        Op::Reshape { input, .. } => results[0].copy_from_slice(operands.view(*input)?.bytes()),
+        _ => by_reference(machine, op, operands, results)?,
     }
     Ok(())
+}
+
+/// The sole result, which is float32.
+fn floats<'a>(results: &'a mut [&mut [u8]]) -> &'a mut [f32] {
+    cast_slice_mut(results[0])
+}
+
+/// Runs an op that has no kernel for its dtype on the plain evaluator.
+fn by_reference(machine: &Machine, op: &Op, operands: &Operands, results: &mut [&mut [u8]]) -> Result<()> {
+    let shapes: Vec<_> = operands.result_shapes().map(<[usize]>::to_vec).collect();
+    let computed = reference::Operands { graph: machine.graph, find: &|id| operands.view(id) }.apply(op, &shapes)?;
+    results
+        .iter_mut()
+        .zip(computed)
+        .try_for_each(|(result, tensor)| tensor.bytes().map(|bytes| result.copy_from_slice(bytes)))
 }

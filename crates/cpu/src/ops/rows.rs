@@ -1,10 +1,11 @@
 //! The ops that make each token's row on its own.
 
-use hotshoe_graph::{RopePairing, ValueId};
+use hotshoe_graph::RopePairing;
 use hotshoe_kernels::rows;
 use hotshoe_tensor::{Result, bail};
 
 use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH};
+use crate::forms::Packed;
 
 /// Calls `fill` on each row of `out`, with its index. `cost` is how many light passes a row is worth.
 fn fill_rows(machine: &Machine, out: &mut [f32], width: usize, cost: usize, fill: impl Fn(usize, &mut [f32]) + Sync) {
@@ -20,8 +21,8 @@ fn check_rows(rows: &[i32], count: usize) -> Result<()> {
     }
 }
 
-pub(super) fn embed(machine: &Machine, table: ValueId, ids: &[i32], out: &mut [f32]) -> Result<()> {
-    let (table, rows) = machine.parameters.matrix(table);
+pub(super) fn embed(machine: &Machine, table: &Packed, ids: &[i32], out: &mut [f32]) -> Result<()> {
+    let (table, rows) = table.matrix()?;
     check_rows(ids, rows)?;
     fill_rows(machine, out, table.columns, 16, |token, row| {
         THREAD_SCRATCH.with_borrow_mut(|[scratch, ..]| table.read_row(machine.isa, ids[token] as usize, row, scratch));

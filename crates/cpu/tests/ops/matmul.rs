@@ -62,7 +62,8 @@ fn int8_exact(count: usize, random: &mut Random) -> Vec<f32> {
 fn product(weight: Tensor) -> Case {
     let mut draft = Draft::new();
     let (input, weight) = (draft.matrix(weight.shape()[1]), draft.weight(weight));
-    let op = Op::MatMul { input, projections: vec![Projection { weight, bias: None }], residual: None };
+    let op =
+        Op::MatMul { input, projections: vec![Projection { weight, bias: None }], residual: None, activation: None };
     let result = draft.builder.push(op).unwrap();
     draft.finish(&[result])
 }
@@ -155,10 +156,12 @@ fn weights_converted_at_load_match() {
             // The inner matrix takes the asked-for type, and the outer one that of an output head.
             let (input, weight) = (draft.matrix(columns), draft.weight(random_weight(BF16, [19, columns], random)));
             let projections = vec![Projection { weight, bias: None }];
-            let inner = draft.builder.push(Op::MatMul { input, projections, residual: None }).unwrap();
+            let inner =
+                draft.builder.push(Op::MatMul { input, projections, residual: None, activation: None }).unwrap();
             let weight = draft.weight(random_weight(F32, [19, columns], random));
             let projections = vec![Projection { weight, bias: None }];
-            let result = draft.builder.push(Op::MatMul { input, projections, residual: Some(inner) }).unwrap();
+            let result =
+                draft.builder.push(Op::MatMul { input, projections, residual: Some(inner), activation: None }).unwrap();
             let (input, settings) = ([matrix(&int8_exact(tokens * columns, random), columns)], Settings::default());
             draft.finish(&[result]).check(&settings.weights(weights), &input, tokens, TOLERANCE, weights.name());
         }
@@ -175,8 +178,10 @@ fn projections_of_mixed_types_share_an_input() {
             weight: draft.weight(random_weight(dtype, [rows, 256], random)),
             bias: biased.then(|| draft.weight(vector(&random.floats(rows, 9.0)))),
         });
-    let results: [_; 4] =
-        draft.builder.push_many(Op::MatMul { input, projections: projections.into(), residual: None }).unwrap();
+    let results: [_; 4] = draft
+        .builder
+        .push_many(Op::MatMul { input, projections: projections.into(), residual: None, activation: None })
+        .unwrap();
     let case = draft.finish(&results);
     for tokens in [1, 140] {
         let input = [matrix(&int8_exact(tokens * 256, random), 256)];

@@ -1,12 +1,15 @@
-//! What paged attention computes.
+//! What attention computes, with a cache and without.
 
 use std::collections::HashMap;
 
 use half::f16;
 use hotshoe_tensor::{DType, Result, error};
 
-use super::{Frame, ops::dot};
-use crate::{PAGE_TOKENS, PagedAttention};
+use super::{
+    Operands,
+    rows::{dot, softmax},
+};
+use crate::{Attention, PAGE_TOKENS, PagedAttention, View};
 
 /// The keys and values of every position stored so far.
 #[derive(Debug)]
@@ -29,12 +32,12 @@ impl KvCache {
     }
 }
 
-pub(super) fn attend(frame: &Frame, op: &PagedAttention, cache: &mut KvCache) -> Result<Vec<f32>> {
+pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCache) -> Result<Vec<f32>> {
     let layer = op.state.index();
-    let head_dim = frame.graph.kv_layers()[layer].head_dim;
-    let (width, kv_width) = (frame.graph.width(op.query), frame.graph.width(op.key));
-    let (positions, page_starts) = (frame.indices(op.positions)?, frame.indices(op.page_starts)?);
-    let page_table = frame.indices(op.page_table)?;
+    let head_dim = operands.graph.kv_layers()[layer].head_dim;
+    let (width, kv_width) = (operands.graph.width(op.query), operands.graph.width(op.key));
+    let (positions, page_starts) = (operands.slice::<i32>(op.positions)?, operands.slice::<i32>(op.page_starts)?);
+    let page_table = operands.slice::<i32>(op.page_table)?;
     let slot = |token: usize, position: usize| -> Result<usize> {
         let page = page_table.get(page_starts[token] as usize..).and_then(|pages| pages.get(position / PAGE_TOKENS));
         let page = page.and_then(|&page| usize::try_from(page).ok());
@@ -42,14 +45,14 @@ pub(super) fn attend(frame: &Frame, op: &PagedAttention, cache: &mut KvCache) ->
         Ok(page * PAGE_TOKENS + position % PAGE_TOKENS)
     };
 
-    let new_entries = frame.floats(op.key)?.chunks(kv_width).zip(frame.floats(op.value)?.chunks(kv_width));
+    let new_entries = operands.slice(op.key)?.chunks(kv_width).zip(operands.slice(op.value)?.chunks(kv_width));
     for (token, (key, value)) in new_entries.enumerate() {
         let entry = [cache.round(key), cache.round(value)];
         cache.entries.insert((layer, slot(token, positions[token] as usize)?), entry);
     }
 
     let mut result = Vec::new();
-    for (token, queries) in frame.floats(op.query)?.chunks(width).enumerate() {
+    for (token, queries) in operands.slice(op.query)?.chunks(width).enumerate() {
         let end = positions[token] as usize + 1;
         let mut seen = Vec::new();
         for position in op.window.map_or(0, |window| end.saturating_sub(window))..end {
@@ -58,15 +61,41 @@ pub(super) fn attend(frame: &Frame, op: &PagedAttention, cache: &mut KvCache) ->
         }
         for (head, query) in queries.chunks(head_dim).enumerate() {
             let start = head / (width / kv_width) * head_dim;
-            let scores: Vec<f64> =
-                seen.iter().map(|[key, _]| dot(query, &key[start..]) * f64::from(op.scale)).collect();
-            let highest = scores.iter().copied().fold(f64::MIN, f64::max);
-            let weights: Vec<f64> = scores.iter().map(|score| (score - highest).exp()).collect();
-            let total: f64 = weights.iter().sum();
+            let weights = softmax(seen.iter().map(|[key, _]| dot(query, &key[start..]) * f64::from(op.scale)));
             for column in start..start + head_dim {
                 let sum: f64 = seen.iter().zip(&weights).map(|([_, value], w)| w * f64::from(value[column])).sum();
-                result.push((sum / total) as f32);
+                result.push(sum as f32);
             }
+        }
+    }
+    Ok(result)
+}
+
+pub(super) fn dense(operands: &Operands, op: &Attention) -> Result<Vec<f32>> {
+    let copy = |view: &View| -> Result<Vec<f32>> {
+        let input = operands.slice(view.input)?;
+        Ok((0..view.len()).map(|index| input[view.source(index)]).collect())
+    };
+    let (query, key, value) = (copy(&op.query)?, copy(&op.key)?, copy(&op.value)?);
+    let mask = op.mask.as_ref().map(copy).transpose()?;
+    let [batch, heads, queries, dim] = [0, 1, 2, 3].map(|axis| op.query.shape[axis]);
+    let [kv_heads, keys, value_dim] = [1, 2, 3].map(|axis| op.value.shape[axis]);
+
+    let mut result = Vec::new();
+    for index in 0..batch * queries * heads {
+        let (sequence, token, head) = (index / heads / queries, index / heads % queries, index % heads);
+        let row = (sequence * heads + head) * queries + token;
+        let first_key = (sequence * kv_heads + head / (heads / kv_heads)) * keys;
+        let mut weights = softmax((0..keys).map(|place| {
+            let score = dot(&query[row * dim..][..dim], &key[(first_key + place) * dim..]) * f64::from(op.scale);
+            // The sum is rounded, because a mask of -3e38 relies on swallowing the score.
+            f64::from(score as f32 + mask.as_ref().map_or(0.0, |mask| mask[row * keys + place]))
+        }));
+        weights.iter_mut().filter(|weight| op.zero_nan && weight.is_nan()).for_each(|weight| *weight = 0.0);
+        for column in 0..value_dim {
+            let term =
+                |(place, weight): (usize, &f64)| weight * f64::from(value[(first_key + place) * value_dim + column]);
+            result.push(weights.iter().enumerate().map(term).sum::<f64>() as f32);
         }
     }
     Ok(result)

@@ -40,3 +40,12 @@ pub(crate) fn load_padded<S: Simd>(s: S, values: &[f32]) -> S::Floats {
     padded[..values.len()].copy_from_slice(values);
     s.load(&padded)
 }
+
+/// Writes as many lanes of `vector` as `out` holds.
+#[inline(always)]
+pub(crate) fn store_cut<S: Simd>(s: S, vector: S::Floats, out: &mut [f32]) {
+    match out.first_chunk_mut() {
+        Some(whole) => *whole = s.store(vector),
+        None => out.copy_from_slice(&s.store(vector)[..out.len()]),
+    }
+}

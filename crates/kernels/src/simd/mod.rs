@@ -17,7 +17,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Avx2;
 use half::f16;
-pub(crate) use math::{exp2, load_padded};
+pub(crate) use math::{exp2, load_padded, store_cut};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;

@@ -56,7 +56,7 @@ impl Heads {
             projection(Name::new("k_proj", "attn_k"), self.kv)?,
             projection(Name::new("v_proj", "attn_v"), self.kv)?,
         ];
-        scope.push_many(Op::MatMul { input, projections, residual: None })
+        scope.push_many(Op::MatMul { input, projections, residual: None, activation: None })
     }
 
     /// Causal attention over a new layer of the KV cache.

@@ -31,7 +31,7 @@ impl Linear {
 
     /// The layer applied to `input`, plus `residual`.
     pub fn apply(self, scope: &Scope, input: ValueId, residual: Option<ValueId>) -> Result<ValueId> {
-        scope.push(Op::MatMul { input, projections: vec![self.projection(scope)?], residual })
+        scope.push(Op::MatMul { input, projections: vec![self.projection(scope)?], residual, activation: None })
     }
 }
 

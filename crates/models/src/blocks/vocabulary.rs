@@ -76,7 +76,7 @@ impl Matrices {
 
     pub fn logits(&self, scope: &Scope, input: ValueId) -> Result<ValueId> {
         let projections = vec![Projection { weight: self.head, bias: None }];
-        scope.push(Op::MatMul { input, projections, residual: None })
+        scope.push(Op::MatMul { input, projections, residual: None, activation: None })
     }
 }
 

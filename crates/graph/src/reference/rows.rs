@@ -1,10 +1,8 @@
-//! What the stateless ops compute.
-
-use std::f64::consts::FRAC_2_PI;
+//! What the coarse ops compute that work on rows of floats.
 
 use hotshoe_tensor::{Result, ensure};
 
-use crate::{Activation, RopePairing};
+use crate::RopePairing;
 
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
@@ -29,22 +27,37 @@ pub(super) fn rms_norm(input: &[f32], scale: &[f32], epsilon: f32) -> Vec<f32> {
     result
 }
 
-pub(super) fn project(input: &[f32], weight: &[f32], bias: Option<&[f32]>, width: usize) -> Vec<f32> {
+pub(super) fn layer_norm(input: &[f32], scale: &[f32], bias: Option<&[f32]>, epsilon: f32) -> Vec<f32> {
     let mut result = Vec::new();
-    for token in input.chunks(width) {
-        for (output, row) in weight.chunks(width).enumerate() {
-            result.push((dot(token, row) + bias.map_or(0.0, |bias| f64::from(bias[output]))) as f32);
+    for row in input.chunks(scale.len()) {
+        let mean_of = |each: &dyn Fn(f64) -> f64| row.iter().map(|&x| each(x.into())).sum::<f64>() / row.len() as f64;
+        let mean = mean_of(&|x| x);
+        let deviation = (mean_of(&|x| (x - mean).powi(2)) + f64::from(epsilon)).sqrt();
+        for (index, &x) in row.iter().enumerate() {
+            let shift = bias.map_or(0.0, |bias| f64::from(bias[index]));
+            result.push(((f64::from(x) - mean) / deviation * f64::from(scale[index]) + shift) as f32);
         }
     }
     result
 }
 
-pub(super) fn activate(activation: Activation, x: f32) -> f32 {
-    let x = f64::from(x);
-    match activation {
-        Activation::Silu => (x / (1.0 + (-x).exp())) as f32,
-        Activation::GeluTanh => (0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())) as f32,
-    }
+pub(super) fn softmax(scores: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
+    let highest = scores.clone().fold(f64::NEG_INFINITY, f64::max);
+    let weights: Vec<f64> = scores.map(|score| (score - highest).exp()).collect();
+    let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
+}
+
+pub(super) fn project(input: &[f32], weight: &[f32], width: usize) -> Vec<f64> {
+    input.chunks(width).flat_map(|token| weight.chunks(width).map(move |row| dot(token, row))).collect()
+}
+
+/// The codes, their scale and their zero. Every step is in float32, since a last bit can change a code.
+pub(super) fn dynamic_quantize(input: &[f32]) -> (Vec<u8>, f32, u8) {
+    let (lowest, highest) = input.iter().fold((0f32, 0f32), |(lowest, highest), &x| (lowest.min(x), highest.max(x)));
+    let scale = if highest == lowest { 1.0 } else { (highest - lowest) / 255.0 };
+    let zero = (-lowest / scale).round_ties_even() as u8;
+    (input.iter().map(|x| ((x / scale).round_ties_even() + f32::from(zero)) as u8).collect(), scale, zero)
 }
 
 pub(super) fn rope_table(positions: &[i32], frequencies: &[f32], amplitude: f32) -> Vec<f32> {

@@ -1,0 +1,95 @@
+//! The forms in which kernels read their operands, and how a tensor is put into each.
+
+use hotshoe_graph::{Op, ValueId};
+use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS};
+use hotshoe_runtime::Encoding;
+use hotshoe_tensor::{Result, Storage, TensorView, convert};
+
+use crate::pool::Team;
+
+/// How an op reads one of its inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Row-major and aligned, in the dtype that the graph declares.
+    Dense,
+    /// A matrix in panels of 16 rows.
+    Panels,
+}
+
+impl Form {
+    /// Each input of `op`, in the form that its kernel wants.
+    pub fn wanted_by(op: &Op) -> Vec<(ValueId, Self)> {
+        let mut packed: Vec<_> = op.matrices().into_iter().map(|id| (id, Self::Panels)).collect();
+        // An op may read one value in both ways, and then lists it twice.
+        let form_of = |id| match packed.iter().position(|&(other, _)| other == id) {
+            Some(place) => packed.remove(place),
+            None => (id, Self::Dense),
+        };
+        op.inputs().into_iter().map(form_of).collect()
+    }
+}
+
+/// All that decides the bytes of a packed tensor, apart from its elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Packing {
+    pub form: Form,
+    pub shape: Vec<usize>,
+    /// Of the rows of a matrix; the declared dtype otherwise.
+    pub encoding: Encoding,
+}
+
+/// A tensor in one form.
+pub(crate) struct Packed {
+    pub packing: Packing,
+    pub storage: Storage,
+}
+
+impl Packing {
+    pub fn byte_len(&self) -> Result<usize> {
+        match self.form {
+            Form::Dense => self.encoding.dtype().byte_len(&self.shape),
+            Form::Panels => Ok(self.shape[0].div_ceil(PANEL_ROWS) * self.layout()?.panel_bytes(self.shape[1])),
+        }
+    }
+
+    /// Fills `out`, which is [`byte_len`](Self::byte_len) long and aligned to 64.
+    pub fn pack(&self, tensor: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
+        match self.form {
+            Form::Dense => convert::convert(tensor.dtype(), tensor.bytes(), self.encoding.dtype(), out),
+            Form::Panels => self.pack_panels(tensor, team, out),
+        }
+    }
+
+    /// Converts and packs one panel at a time, so that no second copy of the matrix exists.
+    fn pack_panels(&self, matrix: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
+        let (layout, rows, columns) = (self.layout()?, self.shape[0], self.shape[1]);
+        let panel_bytes = layout.panel_bytes(columns);
+        team.try_run_chunks(out, panel_bytes, |first, panels| {
+            (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
+                let rows = self.encoding.rows(matrix, index * PANEL_ROWS..rows.min((index + 1) * PANEL_ROWS))?;
+                layout.pack(&rows, columns, panel)
+            })
+        })
+    }
+
+    fn layout(&self) -> Result<Layout> {
+        match self.encoding {
+            Encoding::Plain(dtype) => Layout::of(dtype),
+            Encoding::Int8Rows => Ok(Layout::INT8_ROWS),
+        }
+    }
+}
+
+impl Packed {
+    /// Packs a value that is no weight, for one run of one op.
+    pub fn new(tensor: TensorView, form: Form, team: Team) -> Result<Self> {
+        let packing = Packing { form, shape: tensor.shape().to_vec(), encoding: Encoding::Plain(tensor.dtype()) };
+        Ok(Self { storage: Storage::filled(packing.byte_len()?, |out| packing.pack(tensor, team, out))?, packing })
+    }
+
+    /// The panels, and their rows before padding.
+    pub fn matrix(&self) -> Result<(Matrix<'_>, usize)> {
+        let Packing { shape, .. } = &self.packing;
+        Ok((Matrix { layout: self.packing.layout()?, columns: shape[1], bytes: self.storage.bytes() }, shape[0]))
+    }
+}

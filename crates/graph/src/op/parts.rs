@@ -1,0 +1,129 @@
+//! The operands and attributes of the larger ops.
+
+use super::Activation;
+use crate::{StateId, ValueId, View};
+
+/// `input · weightᵀ + bias`.
+#[derive(Clone, Copy, Debug)]
+pub struct Projection {
+    /// `[outputs, inputs]`. A weight is packed once, and anything else at each call.
+    pub weight: ValueId,
+    /// `[outputs]`.
+    pub bias: Option<ValueId>,
+}
+
+/// Which two values of a head form rotated pair `i`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RopePairing {
+    /// `i` and `i + pairs`, as in Hugging Face checkpoints.
+    Halves,
+    /// `2i` and `2i + 1`, as in Llama GGUF files.
+    Adjacent,
+}
+
+/// Grouped-query attention over a paged KV cache.
+///
+/// Position `p` of token `t`'s sequence lives in page `page_table[page_starts[t] + p / PAGE_TOKENS]`. Token `t` sees
+/// the positions up to `positions[t]`, which this call or an earlier one must have stored.
+#[derive(Clone, Copy, Debug)]
+pub struct PagedAttention {
+    /// `[T, heads * head_dim]`, where the heads are a multiple of the KV heads.
+    pub query: ValueId,
+    /// `[T, kv_heads * head_dim]`.
+    pub key: ValueId,
+    /// `[T, kv_heads * head_dim]`.
+    pub value: ValueId,
+    /// int32 `[T]`.
+    pub positions: ValueId,
+    /// int32 `[T]`.
+    pub page_starts: ValueId,
+    /// int32 `[pages]`.
+    pub page_table: ValueId,
+    /// The cache, which gives `kv_heads` and `head_dim`.
+    pub state: StateId,
+    /// Multiplies the scores before the softmax.
+    pub scale: f32,
+    /// How many of the latest positions a token sees, its own included; all of them if absent.
+    pub window: Option<usize>,
+}
+
+/// `softmax(query · keyᵀ * scale + mask) · value`, for each head.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    /// `[batch, heads, queries, dim]`.
+    pub query: View,
+    /// `[batch, kv_heads, keys, dim]`. Neighbouring heads share a KV head.
+    pub key: View,
+    /// `[batch, kv_heads, keys, value_dim]`.
+    pub value: View,
+    /// `[batch, heads, queries, keys]`.
+    pub mask: Option<View>,
+    /// Multiplies the scores before the mask is added.
+    pub scale: f32,
+    /// Whether weights that are NaN count as 0, as those of a query that sees no key would be.
+    pub zero_nan: bool,
+}
+
+/// How a window slides along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// Its taps.
+    pub size: usize,
+    /// From one place to the next.
+    pub stride: usize,
+    /// From one tap to the next.
+    pub dilation: usize,
+    /// How far before the start of the axis its first place begins.
+    pub padding: usize,
+    /// Its places, which may overhang the end of the axis.
+    pub places: usize,
+}
+
+impl Window {
+    /// Where `tap` reads at `place`, unless that is outside an axis of this `length`.
+    #[inline]
+    pub fn source(&self, place: usize, tap: usize, length: usize) -> Option<usize> {
+        (place * self.stride + tap * self.dilation).checked_sub(self.padding).filter(|&source| source < length)
+    }
+}
+
+/// What follows a product: `activation(sum + bias + residual)`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue {
+    /// `[outputs]`.
+    pub bias: Option<ValueId>,
+    /// Of the result's shape.
+    pub residual: Option<ValueId>,
+    /// Applied last.
+    pub activation: Option<Activation>,
+}
+
+/// A convolution, padded with zeros. As everywhere in machine learning, the filters are not flipped.
+#[derive(Clone, Debug)]
+pub struct Conv {
+    /// `[batch, positions..., channels]`.
+    pub input: ValueId,
+    /// `[outputs, taps... * channels / groups]`, with the channel changing fastest.
+    pub weight: ValueId,
+    /// One for each axis of positions.
+    pub windows: Vec<Window>,
+    /// Each group of outputs reads its own group of channels.
+    pub groups: usize,
+    /// What follows.
+    pub epilogue: Epilogue,
+}
+
+/// `(input - input_zero) · (weight - weight_zero)ᵀ`, which is int32 unless it is scaled.
+#[derive(Clone, Debug)]
+pub struct IntegerMatMul {
+    /// uint8 `[..., inputs]`.
+    pub input: ValueId,
+    /// One uint8.
+    pub input_zero: ValueId,
+    /// int8 `[outputs, inputs]`.
+    pub weight: ValueId,
+    /// int8 `[outputs]`.
+    pub weight_zero: ValueId,
+    /// Factors `[outputs]` that make the result float32, and what follows them.
+    pub scaled: Option<(ValueId, Epilogue)>,
+}

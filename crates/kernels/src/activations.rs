@@ -1,0 +1,80 @@
+//! The non-linearities that follow a product. The slices of one call are equally long.
+
+use std::f32::consts::{FRAC_2_PI, LOG2_E};
+
+use crate::{
+    Isa,
+    isa::with_simd,
+    simd::{LANES, Simd, exp2, load_padded, store_cut},
+};
+
+/// A minimax fit of `log2 Φ(-a)` on `0..=9`, lowest power first, that keeps GELU within 3e-7. It falls ever after.
+const GAUSSIAN_TAIL: [f32; 8] = [
+    -1.0,
+    -1.151_147_1,
+    -0.458_863_65,
+    -0.053_404_808,
+    0.008_162_285,
+    -8.286_774_4e-4,
+    4.805_395_3e-5,
+    -1.178_673_9e-6,
+];
+
+/// A non-linearity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Curve {
+    /// `max(x, 0)`.
+    Relu,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `x * Φ(x)`.
+    Gelu,
+    /// GELU in its tanh form.
+    GeluTanh,
+}
+
+impl Curve {
+    #[inline(always)]
+    pub(crate) fn at<S: Simd>(self, s: S, x: S::Floats) -> S::Floats {
+        match self {
+            Self::Relu => s.max(s.splat(0.0), x),
+            Self::Silu => times_sigmoid(s, x, [1.0, 0.0]),
+            // `1 + tanh(y)` is `2 * sigmoid(2y)`.
+            Self::GeluTanh => times_sigmoid(s, x, [2.0 * FRAC_2_PI.sqrt(), 2.0 * FRAC_2_PI.sqrt() * 0.044715]),
+            // By symmetry, `x * Φ(x)` is `max(x, 0) - |x| * Φ(-|x|)`.
+            Self::Gelu => {
+                let magnitude = s.min(s.splat(14.0), s.as_floats(s.and(s.as_bits(x), s.splat_word(u32::MAX >> 1))));
+                let mut logarithm = s.splat(GAUSSIAN_TAIL[7]);
+                for power in 1..=7 {
+                    logarithm = s.mul_add(logarithm, magnitude, s.splat(GAUSSIAN_TAIL[7 - power]));
+                }
+                s.sub(s.max(s.splat(0.0), x), s.mul(magnitude, exp2(s, logarithm)))
+            }
+        }
+    }
+}
+
+/// `x * sigmoid(linear * x + cubic * x³)`.
+#[inline(always)]
+fn times_sigmoid<S: Simd>(s: S, x: S::Floats, [linear, cubic]: [f32; 2]) -> S::Floats {
+    let exponent = s.mul(x, s.mul_add(s.mul(s.splat(-LOG2_E * cubic), x), x, s.splat(-LOG2_E * linear)));
+    s.div(x, s.add(s.splat(1.0), exp2(s, exponent)))
+}
+
+/// `curve(input)`.
+pub fn apply(isa: Isa, curve: Curve, input: &[f32], out: &mut [f32]) {
+    with_simd!(isa, |s| {
+        for (input, out) in input.chunks(LANES).zip(out.chunks_mut(LANES)) {
+            store_cut(s, curve.at(s, load_padded(s, input)), out);
+        }
+    })
+}
+
+/// `curve(gate) * up`.
+pub fn gate(isa: Isa, curve: Curve, gate: &[f32], up: &[f32], out: &mut [f32]) {
+    with_simd!(isa, |s| {
+        for ((gate, up), out) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(out.chunks_mut(LANES)) {
+            store_cut(s, s.mul(curve.at(s, load_padded(s, gate)), load_padded(s, up)), out);
+        }
+    })
+}

@@ -1,0 +1,162 @@
+//! Runs a model, one segment after another.
+
+mod host;
+mod segment;
+mod tracer;
+mod values;
+mod weights;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+pub(crate) use host::{Host, elements, item, tensor_of};
+use hotshoe_runtime::{Axis, Control, Linked, Linking, Progress, State};
+use hotshoe_tensor::{ErrorKind, Result, Storage, Tensor, TensorView, ensure};
+use rand::rngs::Xoshiro256PlusPlus;
+
+use self::{
+    segment::Segment,
+    values::{Held, Values},
+    weights::Compiler,
+};
+use crate::{
+    model::{Block, Model},
+    operators::Kind,
+};
+
+/// The shapes that are remembered for each place at which a segment starts.
+const CACHED_SEGMENTS: usize = 32;
+
+/// A model within one context.
+pub(crate) struct Session {
+    model: Arc<Model>,
+    /// By name.
+    stored: Vec<Option<Held<'static>>>,
+    /// Locked while a segment is traced, so that no weight is packed twice.
+    compiler: Mutex<Compiler>,
+    /// By the id of their first node, most recently used last.
+    segments: Mutex<HashMap<usize, Vec<Arc<Segment>>>>,
+    /// Working memory. Each call borrows one, so there are as many as calls have ever overlapped.
+    idle_states: Mutex<Vec<Box<dyn State>>>,
+    /// By the id of the node that draws from it.
+    generators: Mutex<HashMap<usize, Xoshiro256PlusPlus>>,
+}
+
+/// One call in progress.
+struct Run<'a> {
+    session: &'a Session,
+    values: Values<'a>,
+    control: &'a Control<'a>,
+    state: Option<Box<dyn State>>,
+}
+
+impl Session {
+    pub fn link(model: Arc<Model>, mut linking: Linking) -> Result<Self> {
+        let mut hold = |label: &str, own: &Tensor| {
+            Held::stored(label, linking.supplied.remove(label).unwrap_or_else(|| own.clone()))
+        };
+        let stored =
+            model.values.iter().map(|value| value.stored.as_ref().map(|own| hold(&value.label, own)).transpose());
+        let session = Self {
+            stored: stored.collect::<Result<_>>()?,
+            compiler: Mutex::new(Compiler::new(linking.backend, linking.settings)?),
+            segments: Mutex::default(),
+            idle_states: Mutex::default(),
+            generators: Mutex::default(),
+            model,
+        };
+        session.prepare(linking.progress)?;
+        Ok(session)
+    }
+
+    /// Packs the weights now rather than in the first call, by compiling for a guess at the arguments. A model that
+    /// does not accept the guess is packed by its first call after all.
+    fn prepare(&self, progress: Progress) -> Result<()> {
+        const LARGEST_GUESS: usize = 64 << 20;
+        let mut values = Values::new(&self.stored);
+        for (&name, spec) in self.model.main.inputs.iter().zip(&self.model.function.signature.arguments) {
+            let sizes = spec.shape.iter().flatten().map(|axis| if let Axis::Fixed(size) = axis { *size } else { 1 });
+            let shape: Vec<_> = sizes.collect();
+            let Ok(bytes @ ..LARGEST_GUESS) = spec.dtype.byte_len(&shape) else { return Ok(()) };
+            values.set(
+                name,
+                Held::Computed(Tensor::from_storage(spec.dtype, &shape, Storage::filled(bytes, |_| Ok(()))?)?),
+            );
+        }
+        match self.model.main.nodes.first().map(|_| self.segment(&self.model.main, 0, &values, progress)) {
+            Some(Err(error)) if !matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::OutOfMemory) => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The segment that starts at node `start` of `block` and suits `values`.
+    fn segment(&self, block: &Block, start: usize, values: &Values, progress: Progress) -> Result<Arc<Segment>> {
+        let id = block.nodes[start].id;
+        if let Some(segments) = lock(&self.segments).get_mut(&id)
+            && let Some(place) = segments.iter().rposition(|segment| segment.suits(values))
+        {
+            segments[place..].rotate_left(1);
+            return Ok(segments[segments.len() - 1].clone());
+        }
+        let segment =
+            Arc::new(tracer::trace(&self.model, (block, start), values, &mut lock(&self.compiler), progress)?);
+        let mut all = lock(&self.segments);
+        let segments = all.entry(id).or_default();
+        segments.push(segment.clone());
+        segments.drain(..segments.len().saturating_sub(CACHED_SEGMENTS));
+        Ok(segment)
+    }
+}
+
+impl Linked for Session {
+    fn call(&self, _ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
+        let (main, state) = (&self.model.main, lock(&self.idle_states).pop());
+        let mut run = Run { session: self, values: Values::new(&self.stored), control, state };
+        let results = run.block(main, arguments.iter().map(|&argument| Held::Borrowed(argument)).collect());
+        lock(&self.idle_states).extend(run.state);
+
+        let mut tensors: Vec<Tensor> = Vec::with_capacity(main.outputs.len());
+        for result in results? {
+            tensors.push(match result {
+                Held::Computed(tensor) if tensors.iter().all(|other| other.data_ptr() != tensor.data_ptr()) => tensor,
+                shared => shared.copied()?,
+            });
+        }
+        Ok(tensors)
+    }
+}
+
+impl<'a> Run<'a> {
+    /// Gives the outputs of `block` for these inputs.
+    fn block(&mut self, block: &Block, inputs: Vec<Held<'a>>) -> Result<Vec<Held<'a>>> {
+        let (given, wanted) = (inputs.len(), block.inputs.len());
+        ensure!(given == wanted, Malformed, "a graph takes {wanted} inputs, but is given {given}");
+        block.inputs.iter().zip(inputs).for_each(|(&name, input)| self.values.set(name, input));
+        let mut start = 0;
+        while let Some(node) = block.nodes.get(start) {
+            let mut end = start;
+            if !matches!(node.operator.kind, Kind::Host(_)) {
+                let segment = self.session.segment(block, start, &self.values, &|_, _| (self.control.checkpoint)())?;
+                segment.run(&mut self.values, self.control, &mut self.state)?;
+                end = segment.end;
+            }
+            if end == start {
+                host::run(self, node).map_err(|error| error.within(&node.label))?;
+                end += 1;
+            }
+            block.dying[start..end].iter().flatten().for_each(|&name| self.values.forget(name));
+            start = end;
+        }
+        let outputs = block.outputs.iter().map(|&name| self.values.get(name).cloned()).collect();
+        block.dying[start].iter().for_each(|&name| self.values.forget(name));
+        outputs
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

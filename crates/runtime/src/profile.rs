@@ -1,0 +1,65 @@
+//! Lets a caller abort the programs that a function runs, and time their ops.
+
+use std::{
+    cell::RefCell,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use hotshoe_graph::Graph;
+use hotshoe_tensor::{Result, TensorView, TensorViewMut};
+
+use crate::{Call, Checkpoint, Plan, Program, State};
+
+/// The caller's hold on one call of a function.
+#[derive(Clone, Copy)]
+pub struct Control<'a> {
+    /// Asked between ops.
+    pub checkpoint: Checkpoint<'a>,
+    /// Gets an entry for each graph that runs, however often it does.
+    pub profiles: Option<&'a RefCell<Vec<Profile>>>,
+}
+
+/// What one graph took.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// The graph.
+    pub graph: Arc<Graph>,
+    /// The size of its largest plan.
+    pub arena_bytes: usize,
+    /// How often it ran.
+    pub runs: usize,
+    /// For each node, over all runs.
+    pub times: Vec<Duration>,
+}
+
+impl Control<'_> {
+    /// Runs `program`, which was compiled from `graph`.
+    pub fn run(
+        &self,
+        (graph, program): (&Arc<Graph>, &dyn Program),
+        inputs: &[TensorView],
+        outputs: &mut [TensorViewMut],
+        state: &mut dyn State,
+    ) -> Result<()> {
+        let Some(profiles) = self.profiles else {
+            return program.run(Call { inputs, outputs, state, checkpoint: self.checkpoint });
+        };
+        let arena_bytes = Plan::new(graph, &graph.bind(inputs, outputs)?)?.arena_bytes();
+        let marks = RefCell::new(Vec::with_capacity(graph.nodes().len() + 1));
+        let mark = || (self.checkpoint)().map(|()| marks.borrow_mut().push(Instant::now()));
+        program.run(Call { inputs, outputs, state, checkpoint: &mark })?;
+        mark()?;
+
+        let mut profiles = profiles.borrow_mut();
+        let place = profiles.iter().position(|profile| Arc::ptr_eq(&profile.graph, graph)).unwrap_or(profiles.len());
+        if place == profiles.len() {
+            let times = vec![Duration::ZERO; graph.nodes().len()];
+            profiles.push(Profile { graph: graph.clone(), arena_bytes, runs: 0, times });
+        }
+        let profile = &mut profiles[place];
+        (profile.arena_bytes, profile.runs) = (profile.arena_bytes.max(arena_bytes), profile.runs + 1);
+        profile.times.iter_mut().zip(marks.borrow().windows(2)).for_each(|(time, ends)| *time += ends[1] - ends[0]);
+        Ok(())
+    }
+}
