@@ -73,8 +73,18 @@ impl<'t> Array<'t> {
         })
     }
 
+    /// The product with a number, which takes no op if that is 1.
+    pub fn scaled(self, factor: f64) -> Result<Self> {
+        if factor == 1.0 { Ok(self) } else { self.mul(factor) }
+    }
+
     pub fn cast(self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() { Ok(self) } else { elementwise([self], |[input]| Op::Cast { input, dtype }) }
+    }
+
+    /// As a float that arithmetic is defined on. Integers become float64.
+    pub fn as_float(self) -> Result<Self> {
+        if self.dtype().is_float() { self.widened() } else { self.cast(DType::F64) }
     }
 
     /// As float32, if it is a float that is too narrow for arithmetic.

@@ -47,13 +47,15 @@ impl Array<'_> {
             "indices of shape {:?} must be of rank {rank}",
             indices.shape()
         );
-        let own = |other: usize| {
-            let mut shape = vec![1; rank - other];
-            shape[0] = indices.shape()[other];
-            self.trace.iota(shape[0])?.reshape(&shape)
-        };
         self.size(axis)?;
-        (0..rank).map(|other| if other == axis { Ok(indices) } else { own(other) }).collect()
+        (0..rank).map(|other| if other == axis { Ok(indices) } else { indices.places(other) }).collect()
+    }
+
+    /// Each element's index along `axis`, as int64. The other axes have size 1.
+    pub fn places(self, axis: usize) -> Result<Self> {
+        let (size, mut shape) = (self.size(axis)?, vec![1; self.rank()]);
+        shape[axis] = size;
+        self.trace.iota(size)?.reshape(&shape)
     }
 }
 

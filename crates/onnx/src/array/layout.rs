@@ -40,6 +40,11 @@ impl<'t> Array<'t> {
         Ok(self.with_view(view))
     }
 
+    /// Takes away several axes of size 1.
+    pub fn squeeze_all(self, axes: &[usize]) -> Result<Self> {
+        (0..self.rank()).rev().filter(|axis| axes.contains(axis)).try_fold(self, Self::squeeze)
+    }
+
     /// The size of an axis that may not exist.
     pub fn size(self, axis: usize) -> Result<usize> {
         Ok(self.shape()[resolve_axis(axis as i64, self.rank())?])
@@ -95,6 +100,15 @@ impl<'t> Array<'t> {
 
     pub fn flip(self, axis: usize) -> Result<Self> {
         self.slice(axis, self.size(axis)?.saturating_sub(1), self.size(axis)?, -1)
+    }
+
+    /// The elements whose indices along two axes are equal. They lie along `kept`, and `dropped` goes away.
+    pub fn diagonal(self, kept: usize, dropped: usize) -> Result<Self> {
+        let (fits, mut view) = (self.size(kept)? == self.size(dropped)?, self.view().clone());
+        ensure!(fits, InvalidArgument, "axes {kept} and {dropped} of shape {:?} differ in size", view.shape);
+        view.strides[kept] += view.strides[dropped];
+        view.shape[dropped] = 1;
+        self.with_view(view).squeeze(dropped)
     }
 
     /// Turns `axis` into the `places` of a window, `stride` apart, and adds a last axis for its `size` taps.
@@ -190,7 +204,7 @@ impl<'t> Array<'t> {
     }
 
     /// Undoes [`permute`](Self::permute).
-    pub(super) fn unpermute(self, order: &[usize]) -> Result<Self> {
+    pub fn unpermute(self, order: &[usize]) -> Result<Self> {
         self.permute(&(0..order.len()).map(|axis| place_of(axis, order)).collect::<Vec<_>>())
     }
 

@@ -122,3 +122,20 @@ pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
     let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&axis| axis < rank);
     resolved.ok_or_else(|| error!(InvalidArgument, "axis {axis} is out of range for rank {rank}"))
 }
+
+/// [`resolve_axis`] for each of `axes`, which must all differ.
+pub(crate) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut seen = vec![false; rank];
+    let resolve = |&axis| {
+        let axis = resolve_axis(axis, rank)?;
+        ensure!(!std::mem::replace(&mut seen[axis], true), InvalidArgument, "the axes {axes:?} name axis {axis} twice");
+        Ok(axis)
+    };
+    axes.iter().map(resolve).collect()
+}
+
+/// Integers that must not be negative. `what` names them in the error.
+pub(crate) fn sizes_of(what: &str, values: &[i64]) -> Result<Vec<usize>> {
+    let sizes = values.iter().map(|&value| usize::try_from(value)).collect::<Result<_, _>>();
+    sizes.map_err(|_| error!(InvalidArgument, "{what} is {values:?}, but must not be negative"))
+}

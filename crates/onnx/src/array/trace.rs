@@ -8,13 +8,16 @@ use std::{
 
 use hotshoe_graph::{Builder, Graph, Op, Source, ValueId, ValueType, View, reference::Operands};
 use hotshoe_runtime::Weight;
-use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, bail, convert};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, bail, convert, ensure};
 use typed_arena::Arena;
 
 use super::{Array, Layout};
 
 /// The largest result that is folded. Beyond it the back end is quicker, and the graph stays small.
 const FOLD_LIMIT: usize = 512;
+
+/// The most elements of a [table](Trace::table), which is made while tracing and kept with the graph.
+const TABLE_LIMIT: usize = 1 << 27;
 
 /// One segment's graph under construction.
 #[derive(Default)]
@@ -69,6 +72,8 @@ impl Trace {
         shape: &[usize],
         mut element: impl FnMut(usize) -> T,
     ) -> Result<Array<'_>> {
+        let len = DType::U8.byte_len(shape)?;
+        ensure!(len <= TABLE_LIMIT, InvalidArgument, "a table of {len} elements is over the limit of {TABLE_LIMIT}");
         let mut storage = Storage::filled(T::DTYPE.byte_len(shape)?, |bytes| {
             bytemuck::cast_slice_mut(bytes).iter_mut().enumerate().for_each(|(index, place)| *place = element(index));
             Ok(())

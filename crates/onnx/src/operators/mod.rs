@@ -1,7 +1,19 @@
 //! The operators, one file for each family. Each is written as array code, in the meaning of every opset from 7 on.
 
+mod activations;
+mod arithmetic;
+mod casts;
 mod control;
+mod determinant;
+mod einsum;
+mod indexing;
 mod operation;
+mod padding;
+mod patterns;
+mod products;
+mod reductions;
+mod selections;
+mod shapes;
 
 use hotshoe_tensor::{Result, Tensor};
 pub(crate) use operation::{Attributes, Operation};
@@ -9,7 +21,21 @@ pub(crate) use operation::{Attributes, Operation};
 use crate::{array::Array, run::Host};
 
 /// Every family's table.
-const FAMILIES: &[&[Operator]] = &[control::OPERATORS];
+const FAMILIES: &[&[Operator]] = &[
+    control::OPERATORS,
+    activations::OPERATORS,
+    arithmetic::OPERATORS,
+    casts::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
+    indexing::OPERATORS,
+    padding::OPERATORS,
+    patterns::OPERATORS,
+    products::OPERATORS,
+    reductions::OPERATORS,
+    selections::OPERATORS,
+    shapes::OPERATORS,
+];
 
 /// The outputs of an operator, in order. It may give more than the node asks for.
 pub(crate) type Outputs<'t> = Result<Vec<Array<'t>>>;

@@ -5,10 +5,11 @@
 
 use std::{cell::Cell, ops::Deref};
 
-use hotshoe_tensor::{Result, Tensor, bail, error};
+use hotshoe_tensor::{DType, Result, Tensor, bail, error};
 
 use crate::{
     array::{Array, Trace},
+    load::element_type,
     model::{Attribute, Block, Node},
 };
 
@@ -61,6 +62,19 @@ impl<'m> Attributes<'m> {
         ints -> &'m [i64]: "a list of integers", Attribute::Ints(values) => values.as_slice();
         floats -> &'m [f32]: "a list of floats", Attribute::Floats(values) => values.as_slice();
         texts -> &'m [String]: "a list of strings", Attribute::Texts(values) => values.as_slice();
+    }
+
+    /// An attribute that holds one of ONNX's numbers for element types.
+    pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
+        self.int(name)?.map(element_type).transpose()
+    }
+
+    /// The meaning of a string attribute. The first of the `choices` is its default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.text(name)?.unwrap_or(choices[0].0);
+        let found = choices.iter().find(|(other, _)| *other == text).map(|&(_, meaning)| meaning);
+        let names = || choices.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
+        found.ok_or_else(|| error!(Unsupported, "the attribute `{name}` is {text:?}, but must be one of {}", names()))
     }
 
     /// An attribute that must be there, as in `op.require("axis", Attributes::int)`.
@@ -124,6 +138,11 @@ impl<'t> Operation<'t> {
             true => Ok(self.ints(name)?.map(<[i64]>::to_vec)),
             false => self.optional(index).map(Array::contents).transpose(),
         }
+    }
+
+    /// [`ints_or_input`](Self::ints_or_input), for those that must be there.
+    pub fn require_ints_or_input(&self, name: &str, since: u32, index: usize) -> Result<Vec<i64>> {
+        self.ints_or_input(name, since, index)?.ok_or_else(|| error!(Malformed, "`{name}` is missing"))
     }
 
     /// [`Attributes::check_used`], for the inputs too.
