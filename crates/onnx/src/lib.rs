@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod array;
+mod load;
 mod model;
 mod operators;
 mod run;

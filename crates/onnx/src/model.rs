@@ -25,7 +25,7 @@ pub(crate) struct Model {
 pub(crate) struct Name(pub usize);
 
 pub(crate) struct Value {
-    /// What the file calls it. No two stored values have the same.
+    /// What the file calls it, with a number added if that is taken.
     pub label: String,
     /// The contents of an initializer or a `Constant` node, which need not be aligned.
     pub stored: Option<Tensor>,
@@ -41,7 +41,7 @@ pub(crate) struct Block {
     /// By node, the block's own values that nothing after it reads.
     pub dying: Vec<Vec<Name>>,
     /// The values of other blocks that it reads.
-    captures: Vec<Name>,
+    pub captures: Vec<Name>,
 }
 
 pub(crate) struct Node {
@@ -96,12 +96,14 @@ impl Node {
     }
 
     /// Its inputs, and what its blocks read from outside.
-    fn reads(&self) -> Vec<Name> {
-        let captures = self.attributes.iter().flat_map(|(_, attribute)| match attribute {
-            Attribute::Block(block) => &block.captures[..],
-            _ => &[],
-        });
-        self.inputs.iter().flatten().chain(captures).copied().collect()
+    pub fn reads(&self) -> Vec<Name> {
+        self.inputs.iter().flatten().chain(self.blocks().flat_map(|block| &block.captures)).copied().collect()
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.attributes
+            .iter()
+            .filter_map(|(_, value)| if let Attribute::Block(block) = value { Some(block) } else { None })
     }
 }
 

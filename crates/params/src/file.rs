@@ -76,6 +76,11 @@ impl<'a> WeightFile<'a> {
     }
 }
 
+/// The whole of a model file in a format that another crate parses, mapped or read.
+pub fn read_file(path: &Path, mmap: bool) -> Result<Storage> {
+    WeightFile::open(path, Request { options: LoadOptions::default().mmap(mmap), interrupt: &|| Ok(()) })?.contents()
+}
+
 /// The header is read even if the parameters may not be.
 fn needed_access(options: &LoadOptions) -> Access {
     Access::new(true, options.access.writable)

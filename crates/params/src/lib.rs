@@ -25,6 +25,7 @@ mod text;
 mod write;
 
 pub use entry::{Entry, OpaqueType};
+pub use file::read_file;
 pub use format::Format;
 pub use handle::{Access, FileHandle};
 pub use index::ParameterIndex;

@@ -1,0 +1,15 @@
+"""ONNX's node suite: each case passes or is refused, and none is answered wrongly. Select cases with `-k`."""
+
+import onnx_suite
+import pytest
+
+# A refusal is not a skip, so `scripts/onnx-operators NAME` is the way to see which cases are refused, and why.
+
+
+@pytest.mark.parametrize("name", onnx_suite.cases())
+def test_case(name):
+    onnx_suite.refusal(name)
+
+
+def test_enough_cases_pass():
+    assert sum(onnx_suite.refusal(name) is None for name in onnx_suite.cases()) >= 1700
