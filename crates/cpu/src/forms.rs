@@ -1,11 +1,14 @@
 //! The forms in which kernels read their operands, and how a tensor is put into each.
 
-use hotshoe_graph::{Op, ValueId};
-use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS};
+use hotshoe_graph::{Conv, Dim, Graph, Op, ValueId};
+use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS, bytes};
 use hotshoe_runtime::Encoding;
 use hotshoe_tensor::{Result, Storage, TensorView, convert};
 
 use crate::pool::Team;
+
+/// The packed bytes that a further thread must have to write, to be worth waking.
+const PACKING_GRAIN: usize = 16 << 10;
 
 /// How an op reads one of its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,18 +17,37 @@ pub(crate) enum Form {
     Dense,
     /// A matrix in panels of 16 rows.
     Panels,
+    /// Float32 panels, where each of this many groups of rows starts a panel.
+    Filters(usize),
+    /// An int8 matrix in panels.
+    Bytes,
 }
 
 impl Form {
     /// Each input of `op`, in the form that its kernel wants.
-    pub fn wanted_by(op: &Op) -> Vec<(ValueId, Self)> {
-        let mut packed: Vec<_> = op.matrices().into_iter().map(|id| (id, Self::Panels)).collect();
+    pub fn wanted_by(graph: &Graph, op: &Op) -> Vec<(ValueId, Self)> {
+        let mut packed = match op {
+            Op::Conv(op) => vec![(op.weight, Self::of_filters(graph, op))],
+            Op::IntegerMatMul(op) => vec![(op.weight, Self::Bytes)],
+            _ => op.matrices().into_iter().map(|id| (id, Self::Panels)).collect(),
+        };
         // An op may read one value in both ways, and then lists it twice.
         let form_of = |id| match packed.iter().position(|&(other, _)| other == id) {
             Some(place) => packed.remove(place),
             None => (id, Self::Dense),
         };
         op.inputs().into_iter().map(form_of).collect()
+    }
+
+    pub fn of_filters(graph: &Graph, op: &Conv) -> Self {
+        Self::Filters(if Self::is_depthwise(graph, op) { 1 } else { op.groups })
+    }
+
+    /// Whether each channel has one filter of its own, so that a panel serves 16 channels at once.
+    pub fn is_depthwise(graph: &Graph, op: &Conv) -> bool {
+        op.groups > 1
+            && graph.width(op.input) == op.groups
+            && graph.value(op.weight).ty.shape[0] == Dim::Fixed(op.groups)
     }
 }
 
@@ -48,7 +70,7 @@ impl Packing {
     pub fn byte_len(&self) -> Result<usize> {
         match self.form {
             Form::Dense => self.encoding.dtype().byte_len(&self.shape),
-            Form::Panels => Ok(self.shape[0].div_ceil(PANEL_ROWS) * self.layout()?.panel_bytes(self.shape[1])),
+            _ => Ok(self.groups() * (self.shape[0] / self.groups()).div_ceil(PANEL_ROWS) * self.panel_bytes()?),
         }
     }
 
@@ -56,19 +78,36 @@ impl Packing {
     pub fn pack(&self, tensor: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
         match self.form {
             Form::Dense => convert::convert(tensor.dtype(), tensor.bytes(), self.encoding.dtype(), out),
-            Form::Panels => self.pack_panels(tensor, team, out),
+            _ => self.pack_panels(tensor, team, out),
         }
     }
 
     /// Converts and packs one panel at a time, so that no second copy of the matrix exists.
     fn pack_panels(&self, matrix: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
-        let (layout, rows, columns) = (self.layout()?, self.shape[0], self.shape[1]);
-        let panel_bytes = layout.panel_bytes(columns);
-        team.try_run_chunks(out, panel_bytes, |first, panels| {
+        let (group_rows, columns, panel_bytes) = (self.shape[0] / self.groups(), self.shape[1], self.panel_bytes()?);
+        let group_panels = group_rows.div_ceil(PANEL_ROWS);
+        team.limited(out.len(), PACKING_GRAIN).try_run_chunks(out, panel_bytes, |first, panels| {
             (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
-                let rows = self.encoding.rows(matrix, index * PANEL_ROWS..rows.min((index + 1) * PANEL_ROWS))?;
-                layout.pack(&rows, columns, panel)
+                let (group, within) = (index / group_panels * group_rows, index % group_panels * PANEL_ROWS);
+                let rows = self.encoding.rows(matrix, group + within..group + group_rows.min(within + PANEL_ROWS))?;
+                match self.form {
+                    Form::Bytes => bytes::pack(&rows, columns, panel),
+                    _ => self.layout()?.pack(&rows, columns, panel)?,
+                }
+                Ok(())
             })
+        })
+    }
+
+    fn groups(&self) -> usize {
+        if let Form::Filters(groups) = self.form { groups } else { 1 }
+    }
+
+    fn panel_bytes(&self) -> Result<usize> {
+        Ok(if self.form == Form::Bytes {
+            bytes::panel_bytes(self.shape[1])
+        } else {
+            self.layout()?.panel_bytes(self.shape[1])
         })
     }
 

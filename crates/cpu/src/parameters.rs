@@ -26,7 +26,7 @@ impl Parameters {
     /// What is missing is packed into one allocation, in the order in which a call reads it.
     pub fn pack(graph: &Graph, weights: &Weights, team: Team, progress: Progress) -> Result<Self> {
         let mut wanted = vec![Vec::new(); graph.values().len()];
-        for (id, form) in graph.nodes().iter().flat_map(|node| Form::wanted_by(&node.op)) {
+        for (id, form) in graph.nodes().iter().flat_map(|node| Form::wanted_by(graph, &node.op)) {
             if !wanted[id.index()].contains(&form) {
                 wanted[id.index()].push(form);
             }

@@ -51,6 +51,11 @@ impl Team {
         self.threads
     }
 
+    /// The calling thread only. Such a team can be used within another's work.
+    pub fn alone(self) -> Self {
+        Self { threads: 1, ..self }
+    }
+
     /// As many of the threads as can each have `grain` of `work`, in any unit.
     pub fn limited(self, work: usize, grain: usize) -> Self {
         Self { threads: self.threads.min(work / grain).max(1), ..self }

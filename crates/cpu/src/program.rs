@@ -49,7 +49,7 @@ impl CpuProgram {
             |&(id, form): &(ValueId, Form)| form != Form::Dense && !matches!(graph.value(id).source, Source::Weight(_));
         let nodes = graph.nodes().iter();
         let packed_per_call =
-            nodes.map(|node| Form::wanted_by(&node.op).into_iter().filter(per_call).collect()).collect();
+            nodes.map(|node| Form::wanted_by(&graph, &node.op).into_iter().filter(per_call).collect()).collect();
         let plans = Mutex::new(PlanCache::new(&graph));
         Ok(Self { isa, graph, parameters, packed_per_call, options: options.clone(), plans })
     }

@@ -70,6 +70,41 @@ pub fn apply(isa: Isa, curve: Curve, input: &[f32], out: &mut [f32]) {
     })
 }
 
+/// What turns a product's sums into its results, apart from the residual. Each slice is as long as a row of results.
+#[derive(Clone, Copy)]
+pub struct Finish<'a> {
+    /// If given, the sums hold the bits of int32s, which are multiplied by these.
+    pub scales: Option<&'a [f32]>,
+    /// Added to the sums, before the residual.
+    pub bias: Option<&'a [f32]>,
+    /// Applied last.
+    pub curve: Option<Curve>,
+}
+
+/// Finishes each of `rows`, which are sums, perhaps a residual, and room for the results. The sums may be longer.
+pub fn finish<'a>(isa: Isa, how: Finish, rows: impl Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>) {
+    with_simd!(isa, |s| {
+        for (sums, residual, out) in rows {
+            for first in (0..out.len()).step_by(LANES) {
+                let mut x = load_padded(s, &sums[first..]);
+                if let Some(scales) = how.scales {
+                    x = s.mul(s.convert(s.as_bits(x)), load_padded(s, &scales[first..]));
+                }
+                if let Some(bias) = how.bias {
+                    x = s.add(x, load_padded(s, &bias[first..]));
+                }
+                if let Some(residual) = residual {
+                    x = s.add(x, load_padded(s, &residual[first..]));
+                }
+                if let Some(curve) = how.curve {
+                    x = curve.at(s, x);
+                }
+                store_cut(s, x, &mut out[first..]);
+            }
+        }
+    })
+}
+
 /// `curve(gate) * up`.
 pub fn gate(isa: Isa, curve: Curve, gate: &[f32], up: &[f32], out: &mut [f32]) {
     with_simd!(isa, |s| {

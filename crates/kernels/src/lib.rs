@@ -12,6 +12,7 @@
 pub mod activations;
 pub mod attention;
 pub mod cast;
+pub mod dense_attention;
 mod isa;
 pub mod matmul;
 pub mod rows;

@@ -1,55 +1,44 @@
-//! Matrix products, in two phases: prepare the input once, then multiply it by every panel.
-//!
-//! An item of the second phase is one block of tokens against one panel. Decoding has a single block, so each thread
-//! streams a contiguous run of weights.
+//! Products of float activations and a matrix of weights.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use hotshoe_graph::{Activation, Projection, ValueId};
+use hotshoe_graph::{Activation, Epilogue, Projection, ValueId};
 use hotshoe_kernels::{
-    Isa, Scratch,
-    activations::{self, Curve},
+    Isa, Scratch, activations,
     matmul::{InputForm, Matrix, PANEL_ROWS},
     rows,
 };
 use hotshoe_tensor::Result;
 
-use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH};
+use super::{
+    Machine, THREAD_SCRATCH,
+    epilogue::{Destination, curve},
+    patches::{Patch, Product, Side},
+};
 use crate::{forms::Form, frame::Operands, memory::Shared};
 
-/// The tokens that run over a piece of unpacked weights. Their activations stay in L2, and all tile heights divide it.
-const BLOCK_TOKENS: usize = 132;
-/// The most sums of one kernel call, in vectors: 8 panels for a full block, and more for fewer tokens.
-const CALL_SUMS: usize = 8 * BLOCK_TOKENS;
-/// The multiplications that a product must have for each thread, to be worth handing to it.
-const GRAIN: usize = 32 << 10;
-
+/// The bias of `epilogue` gives way to those of the projections.
 pub(super) fn project(
     machine: &Machine,
     operands: &Operands,
     (input, projections): (ValueId, &[Projection]),
-    (residual, activation): (Option<&[f32]>, Option<Activation>),
+    epilogue: Epilogue,
     results: &mut [&mut [u8]],
     staging: &mut Scratch,
 ) -> Result<()> {
-    let input = operands.matrix(input)?;
-    let factors = Factor::prepare_all(machine, operands, input, projections, staging)?;
-    let results: Vec<_> = results.iter_mut().map(|result| Shared::<f32>::new(cast_slice_mut(result))).collect();
-    for_each_patch(machine, input, &factors, |index, patch| {
-        let factor = &factors[index];
+    let factors = Factor::all(machine, operands, projections)?;
+    let destinations = projections.iter().zip(&factors).zip(results).map(|((projection, factor), result)| {
+        Destination::new(operands, &Epilogue { bias: projection.bias, ..epilogue }, cast_slice_mut(result), factor.rows)
+    });
+    let destinations = destinations.collect::<Result<Vec<_>>>()?;
+    multiply(machine, operands.matrix(input)?, (&factors, factors.len()), staging, &|patch| {
         THREAD_SCRATCH.with_borrow_mut(|[sums, scratch, _]| {
-            for (place, sums) in patch.places(factor.rows).zip(factor.multiply(machine.isa, &patch, sums, scratch)) {
-                if let Some(residual) = residual {
-                    rows::add(machine.isa, &residual[place.clone()], sums);
-                }
-                // SAFETY: patches of one factor do not overlap, and each is given to one call.
-                let out = unsafe { results[index].part_mut(place) };
-                match activation {
-                    Some(activation) => activations::apply(machine.isa, curve(activation), sums, out),
-                    None => out.copy_from_slice(sums),
-                }
-            }
+            let factor = &factors[patch.side];
+            let sums = factor.multiply(machine.isa, patch, patch.side, sums, scratch);
+            let place = [patch.tokens.clone(), patch.columns(factor.rows)];
+            // SAFETY: patches of one side do not overlap.
+            unsafe { destinations[patch.side].write(machine.isa, place, (sums, patch.width()), None) };
         });
     });
     Ok(())
@@ -63,146 +52,81 @@ pub(super) fn gated(
     result: &mut [f32],
     staging: &mut Scratch,
 ) -> Result<()> {
-    let input = operands.matrix(input)?;
-    let (factors, result) =
-        (Factor::prepare_all(machine, operands, input, &gate_and_up, staging)?, Shared::new(result));
-    for_each_patch(machine, input, &factors[..1], |_, patch| {
+    let (factors, result, isa) = (Factor::all(machine, operands, &gate_and_up)?, Shared::new(result), machine.isa);
+    let [gate_bias, up_bias] =
+        gate_and_up.map(|projection| projection.bias.map(|id| operands.slice::<f32>(id)).transpose());
+    let (biases, width) = ([gate_bias?, up_bias?], factors[0].rows);
+    multiply(machine, operands.matrix(input)?, (&factors, 1), staging, &|patch| {
         THREAD_SCRATCH.with_borrow_mut(|[gate_sums, up_sums, scratch]| {
-            let gates = factors[0].multiply(machine.isa, &patch, gate_sums, scratch);
-            let ups = factors[1].multiply(machine.isa, &patch, up_sums, scratch);
-            for (place, (gate, up)) in patch.places(factors[0].rows).zip(gates.zip(ups)) {
-                // SAFETY: patches do not overlap, and each is given to one call.
-                activations::gate(machine.isa, curve(activation), gate, up, unsafe { result.part_mut(place) });
+            let columns = patch.columns(width);
+            let [gates, ups] = [(0, gate_sums), (1, up_sums)].map(|(side, sums)| {
+                let sums = factors[side].multiply(isa, patch, side, sums, scratch);
+                if let Some(bias) = biases[side] {
+                    sums.chunks_mut(patch.width()).for_each(|sums| rows::add(isa, &bias[columns.clone()], sums));
+                }
+                sums.chunks(patch.width())
+            });
+            for (token, (gate, up)) in patch.tokens.clone().zip(gates.zip(ups)) {
+                // SAFETY: patches do not overlap.
+                let out = unsafe { result.part_mut(token * width + columns.start..token * width + columns.end) };
+                activations::gate(isa, curve(activation), gate, up, out);
             }
         });
     });
     Ok(())
 }
 
-/// The kernels' name for an activation.
-pub(super) fn curve(activation: Activation) -> Curve {
-    match activation {
-        Activation::Relu => Curve::Relu,
-        Activation::Silu => Curve::Silu,
-        Activation::Gelu => Curve::Gelu,
-        Activation::GeluTanh => Curve::GeluTanh,
-    }
-}
-
-/// One projection, with the input in the form that its weights want.
-struct Factor<'a> {
-    matrix: Matrix<'a>,
-    rows: usize,
-    bias: Option<&'a [f32]>,
-    form: InputForm,
-    input: &'a [u32],
+/// A matrix, and the form in which it wants its input.
+pub(super) struct Factor<'a> {
+    pub matrix: Matrix<'a>,
+    /// Before padding.
+    pub rows: usize,
+    pub form: InputForm,
 }
 
 impl<'a> Factor<'a> {
-    /// Prepares the input once for each form that is wanted.
-    fn prepare_all(
-        machine: &Machine,
-        operands: &'a Operands,
-        (input, columns): (&[f32], usize),
-        projections: &[Projection],
-        staging: &'a mut Scratch,
-    ) -> Result<Vec<Self>> {
-        let unprepared = projections.iter().map(|projection| {
-            let (matrix, rows) = operands.packed(projection.weight, Form::Panels)?.matrix()?;
-            let bias = projection.bias.map(|bias| operands.slice(bias)).transpose()?;
-            Ok(Self { matrix, rows, bias, form: matrix.layout.input_form(machine.quantize_activations), input: &[] })
-        });
-        let mut factors: Vec<_> = unprepared.collect::<Result<_>>()?;
-        let words = |form: InputForm| input.len() / columns * form.token_words(columns);
-        let mut free = staging.take(factors.iter().map(|factor| words(factor.form)).sum());
-        for index in 0..factors.len() {
-            let form = factors[index].form;
-            factors[index].input = match factors[..index].iter().find(|earlier| earlier.form == form) {
-                Some(earlier) => earlier.input,
-                None => {
-                    let prepared;
-                    (prepared, free) = free.split_at_mut(words(form));
-                    prepare(machine, form, (input, columns), prepared);
-                    prepared
-                }
-            };
-        }
-        Ok(factors)
+    pub fn new(machine: &Machine, (matrix, rows): (Matrix<'a>, usize)) -> Self {
+        Self { matrix, rows, form: matrix.layout.input_form(machine.quantize_activations) }
     }
 
-    fn panels(&self) -> usize {
-        self.rows.div_ceil(PANEL_ROWS)
+    fn all(machine: &Machine, operands: &'a Operands, projections: &[Projection]) -> Result<Vec<Self>> {
+        let factor = |projection: &Projection| operands.packed(projection.weight, Form::Panels)?.matrix();
+        projections.iter().map(|projection| Ok(Self::new(machine, factor(projection)?))).collect()
     }
 
-    /// The patch's results with their bias, token by token.
-    fn multiply<'s>(
+    pub fn side(&self, form_of: usize) -> Side {
+        let (tile_tokens, token_words) = (self.form.tile_tokens(), self.form.token_words(self.matrix.columns));
+        Side { panels: self.rows.div_ceil(PANEL_ROWS), form_of, tile_tokens, token_words }
+    }
+
+    /// The patch's sums, where this matrix is `side`.
+    pub fn multiply<'s>(
         &self,
         isa: Isa,
         patch: &Patch,
+        side: usize,
         sums: &'s mut Scratch,
         scratch: &mut Scratch,
-    ) -> impl Iterator<Item = &'s mut [f32]> + use<'s, 'a> {
-        let (words, width) = (self.form.token_words(self.matrix.columns), patch.panels.len() * PANEL_ROWS);
-        let input = &self.input[patch.tokens.start * words..patch.tokens.end * words];
-        let sums = sums.take(patch.tokens.len() * width);
-        self.matrix.slice(patch.panels.clone()).multiply(isa, self.form, input, sums, scratch);
-        let (outputs, bias) = (patch.outputs(self.rows), self.bias);
-        sums.chunks_exact_mut(width).map(move |sums| {
-            let sums = &mut sums[..outputs.len()];
-            if let Some(bias) = bias {
-                rows::add(isa, &bias[outputs.clone()], sums);
-            }
-            sums
-        })
+    ) -> &'s mut [f32] {
+        let sums = sums.take(patch.tokens.len() * patch.width());
+        self.matrix.slice(patch.panels.clone()).multiply(isa, self.form, patch.input(side), sums, scratch);
+        sums
     }
 }
 
-fn prepare(machine: &Machine, form: InputForm, (input, columns): (&[f32], usize), out: &mut [u32]) {
-    let (tile, words) = (form.tile_tokens(), form.token_words(columns));
-    machine.team.limited(input.len(), LIGHT_GRAIN).run_chunks(out, tile * words, |first, out| {
-        form.prepare(machine.isa, &input[first * tile * columns..][..out.len() / words * columns], columns, out);
-    });
-}
-
-/// A rectangle of one projection's results.
-struct Patch {
-    tokens: Range<usize>,
-    panels: Range<usize>,
-}
-
-impl Patch {
-    /// The patch's columns in a result of this `width`, which the last panel may overhang.
-    fn outputs(&self, width: usize) -> Range<usize> {
-        self.panels.start * PANEL_ROWS..width.min(self.panels.end * PANEL_ROWS)
-    }
-
-    /// Where each token's results go in a matrix of this `width`.
-    fn places(&self, width: usize) -> impl Iterator<Item = Range<usize>> {
-        let outputs = self.outputs(width);
-        self.tokens.clone().map(move |token| token * width + outputs.start..token * width + outputs.end)
-    }
-}
-
-/// Covers the results of all `factors` with patches, and calls `work` on each with its factor's index.
-fn for_each_patch(
+/// Calls `work` on patches that cover the results of the first `patched` of `factors`.
+fn multiply(
     machine: &Machine,
     (input, columns): (&[f32], usize),
-    factors: &[Factor],
-    work: impl Fn(usize, Patch) + Sync,
+    (factors, patched): (&[Factor], usize),
+    staging: &mut Scratch,
+    work: &(dyn Fn(&Patch) + Sync),
 ) {
-    let (tokens, panels) = (input.len() / columns, factors.iter().map(Factor::panels).sum::<usize>());
-    let team = machine.team.limited(input.len().saturating_mul(panels * PANEL_ROWS), GRAIN);
-    team.run(tokens.div_ceil(BLOCK_TOKENS) * panels, |mut items| {
-        while !items.is_empty() {
-            let (block, mut panel, mut index) = (items.start / panels, items.start % panels, 0);
-            while panel >= factors[index].panels() {
-                panel -= factors[index].panels();
-                index += 1;
-            }
-            let tokens = block * BLOCK_TOKENS..tokens.min((block + 1) * BLOCK_TOKENS);
-            let count = items.len().min(factors[index].panels() - panel).min(CALL_SUMS / tokens.len());
-            work(index, Patch { tokens, panels: panel..panel + count });
-            items.start += count;
-        }
-    });
+    let form_of = |factor: &Factor| factors.iter().position(|other| other.form == factor.form).unwrap_or(0);
+    let sides: Vec<_> = factors.iter().map(|factor| factor.side(form_of(factor))).collect();
+    let prepare = |side: usize, tokens: Range<usize>, out: &mut [u32]| {
+        factors[side].form.prepare(machine.isa, &input[tokens.start * columns..tokens.end * columns], columns, out);
+    };
+    Product { tokens: input.len() / columns, columns, sides: &sides, patched, prepare: &prepare, work }
+        .run(machine.team, staging);
 }

@@ -3,15 +3,20 @@
 //! How work is divided never changes a result: threads own whole outputs, and no sum crosses between them.
 
 mod attention;
+mod batched;
+mod conv;
+mod epilogue;
+mod integers;
 mod matmul;
+mod patches;
 mod rows;
 
 use std::cell::RefCell;
 
 use bytemuck::cast_slice_mut;
-use hotshoe_graph::{Graph, Op, reference};
+use hotshoe_graph::{Epilogue, Graph, Op, reference};
 use hotshoe_kernels::{Isa, Scratch};
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{DType, Result};
 
 use crate::{forms::Form, frame::Operands, kv::KvCache, pool::Team};
 
@@ -51,8 +56,8 @@ pub(crate) fn run(
             rows::rms_norm(machine, operands.slice(*input)?, operands.slice(*scale)?, *epsilon, floats(results));
         }
         Op::MatMul { input, projections, residual, activation } => {
-            let residual = residual.map(|id| operands.slice(id)).transpose()?;
-            matmul::project(machine, operands, (*input, projections), (residual, *activation), results, staging)?;
+            let epilogue = Epilogue { bias: None, residual: *residual, activation: *activation };
+            matmul::project(machine, operands, (*input, projections), epilogue, results, staging)?;
         }
         Op::GatedMatMul { input, gate, up, activation } => {
             matmul::gated(machine, operands, (*input, [*gate, *up]), *activation, floats(results), staging)?;
@@ -77,6 +82,13 @@ pub(crate) fn run(
             );
         }
         Op::PagedAttention(op) => attention::run(machine, op, operands, cache, floats(results), staging)?,
+        Op::Attention(op) => batched::attention(machine, op, operands, floats(results))?,
+        Op::BatchMatMul { left, right } if machine.graph.value(left.input).ty.dtype == DType::F32 => {
+            batched::matmul(machine, [left, right], operands, floats(results), staging)?;
+        }
+        Op::Conv(op) => conv::run(machine, op, operands, floats(results), staging)?,
+        Op::IntegerMatMul(op) => integers::matmul(machine, op, operands, results[0], staging)?,
+        Op::DynamicQuantize { input } => integers::quantize(machine, operands.slice(*input)?, results),
         Op::Reshape { input, .. } => results[0].copy_from_slice(operands.view(*input)?.bytes()),
         _ => by_reference(machine, op, operands, results)?,
     }

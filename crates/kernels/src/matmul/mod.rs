@@ -5,6 +5,8 @@
 //!
 //! [`Layout::pack`] makes the panels, [`InputForm::prepare`] the activations, and [`Matrix::multiply`] the products.
 
+pub mod bytes;
+mod depthwise;
 mod float;
 mod groups;
 mod input;
@@ -12,6 +14,7 @@ mod integer;
 mod layout;
 mod pack;
 mod scheme;
+mod strided;
 
 use std::{ops::Range, slice::ChunksExact};
 
@@ -22,6 +25,7 @@ pub use input::InputForm;
 use layout::Kind;
 pub use layout::Layout;
 use scheme::with_format;
+pub use strided::Strided;
 
 use crate::{
     Isa, Scratch,
@@ -88,16 +92,8 @@ impl<'a> Matrix<'a> {
         self.bytes.chunks_exact(self.panel_bytes())
     }
 
-    /// What a prefill reads after the bytes `piece` of `panel`: the same piece of the next panel, else the next piece
-    /// of the first, else whatever follows these panels.
     fn upcoming(&self, panel: usize, piece: Range<usize>, shares: usize) -> Upcoming {
-        let size = self.panel_bytes();
-        let start = match panel + 1 < self.bytes.len() / size {
-            true => (panel + 1) * size + piece.start,
-            false if piece.end + piece.len() / 2 < size => piece.end,
-            false => self.bytes.len(),
-        };
-        Upcoming { next: self.bytes.as_ptr().wrapping_add(start), lines: piece.len().div_ceil(64 * shares) }
+        Upcoming::after(self.bytes, self.panel_bytes(), panel, piece, shares)
     }
 }
 
@@ -108,6 +104,17 @@ struct Upcoming {
 }
 
 impl Upcoming {
+    /// What a prefill reads after the bytes `piece` of `panel`, among `panels` of this `size`: the same piece of the
+    /// next panel, else the next piece of the first, else whatever follows these panels.
+    fn after(panels: &[u8], size: usize, panel: usize, piece: Range<usize>, shares: usize) -> Self {
+        let start = match panel + 1 < panels.len() / size {
+            true => (panel + 1) * size + piece.start,
+            false if piece.end + piece.len() / 2 < size => piece.end,
+            false => panels.len(),
+        };
+        Self { next: panels.as_ptr().wrapping_add(start), lines: piece.len().div_ceil(64 * shares) }
+    }
+
     #[inline(always)]
     fn prefetch_share<S: Simd>(&mut self, s: S) {
         for _ in 0..self.lines {

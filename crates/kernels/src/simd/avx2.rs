@@ -133,6 +133,7 @@ impl Simd for Avx2 {
         fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
             both!(dot_signed, sums, both!(_mm256_abs_epi8, codes), codes, input)
         }
+        fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words { both!(dot_pairs, sums, a, b) }
         fn chain_link(chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
             both!(chain_link, chain, codes, input)
         }
@@ -142,7 +143,7 @@ impl Simd for Avx2 {
     }
 }
 
-// The two products are assembly because the compiler regroups long chains of integer additions into trees, whose
+// The products are assembly because the compiler regroups long chains of integer additions into trees, whose
 // partial sums spill out of the 16 registers. They are not marked `pure`, which also keeps them in their order.
 
 /// `vpmaddubsw` wants one side unsigned and saturates at 16 bits, so the codes' signs move to the input.
@@ -162,6 +163,24 @@ fn dot_signed(mut sums: __m256i, magnitudes: __m256i, codes: __m256i, input: __m
             codes = in(ymm_reg) codes,
             input = in(ymm_reg) input,
             ones = in(ymm_reg) _mm256_set1_epi16(1),
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn dot_pairs(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: AVX2 instructions on the declared registers.
+    unsafe {
+        asm!(
+            "vpmaddwd {products}, {a}, {b}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            products = out(ymm_reg) _,
+            a = in(ymm_reg) a,
+            b = in(ymm_reg) b,
             options(nostack, preserves_flags),
         );
     }

@@ -94,6 +94,9 @@ pub(crate) trait Simd: Copy {
     /// Adds to each lane the dot product of its 4 signed bytes in `codes` and in `input`, which holds no -128.
     fn dot_signed(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words;
 
+    /// Adds to each lane the dot product of its 2 signed 16-bit halves in `a` and in `b`, wrapping around.
+    fn dot_pairs(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words;
+
     /// One link of a chain: a cheaper [`Simd::dot_signed`] for unsigned codes below 64.
     ///
     /// A chain may keep its sums in 16 bits, letting them wrap on the way. It is exact if the final sum is certain to

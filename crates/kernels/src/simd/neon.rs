@@ -118,6 +118,11 @@ impl Simd for Neon {
         fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
             each!(sdot, sums, codes, input)
         }
+        fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
+            let (a, b) = (each!(vreinterpretq_s16_s32, a), each!(vreinterpretq_s16_s32, b));
+            let low = each!(vmull_s16, each!(vget_low_s16, a), each!(vget_low_s16, b));
+            each!(vaddq_s32, sums, each!(vpaddq_s32, low, each!(vmull_high_s16, a, b)))
+        }
     }
 }
 

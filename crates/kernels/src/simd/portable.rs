@@ -110,6 +110,13 @@ impl Simd for Portable {
         from_fn(|position| vector[position..].iter().step_by(4).map(|&word| word as i32).sum())
     }
 
+    #[inline]
+    fn dot_pairs(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
+        let (a, b): ([i16; 2 * LANES], [i16; 2 * LANES]) = (cast(a), cast(b));
+        let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
+        from_fn(|i| sums[i].wrapping_add_signed(product(2 * i).wrapping_add(product(2 * i + 1))))
+    }
+
     /// In 16-bit halves, which baseline instruction sets can multiply: first the low bytes, then the high ones.
     #[inline]
     fn dot_signed(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
