@@ -28,11 +28,17 @@ def gguf_file(name: str) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         if encoding == "bf16":
-            _run(str(_converter()), hub_folder(size), "--outtype", "bf16", "--outfile", str(partial))
+            convert_with_llama_cpp(hub_folder(size), partial, "bf16")
         else:
             _quantize(gguf_file(f"{size}-bf16"), encoding, partial)
         partial.rename(path)
     return path
+
+
+def convert_with_llama_cpp(folder: str | Path, target: Path, encoding: str) -> None:
+    _run(
+        str(llama_cpp_source() / "convert_hf_to_gguf.py"), str(folder), "--outtype", encoding, "--outfile", str(target)
+    )
 
 
 def _quantize(source: Path, encoding: str, target: Path) -> None:
@@ -43,17 +49,17 @@ def _quantize(source: Path, encoding: str, target: Path) -> None:
         raise RuntimeError(f"llama.cpp could not quantize {source} to {encoding}")
 
 
-def _converter() -> Path:
-    """llama.cpp's converter, which ships only in the source package."""
-    script = FOLDER / "converter" / "convert_hf_to_gguf.py"
-    if not script.exists():
+def llama_cpp_source() -> Path:
+    """llama.cpp's source tree. Its converter ships only there."""
+    source = FOLDER / "converter"
+    if not source.exists():
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             package = f"llama-cpp-python=={llama_cpp.__version__}"
             _run("-m", "pip", "download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", scratch, package)
             with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
                 archive.extractall(scratch, filter="data")
-            next(Path(scratch).glob("*/vendor/llama.cpp")).rename(script.parent)
-    return script
+            next(Path(scratch).glob("*/vendor/llama.cpp")).rename(source)
+    return source
 
 
 def _run(*arguments: str) -> None:

@@ -20,7 +20,10 @@ impl Devices {
     pub fn run(self) -> Outcome {
         let devices = hotshoe::devices();
         if self.json {
-            let object = |info: &DeviceInfo| json!({"device": info.device.to_string(), "name": info.name, "memory": info.memory});
+            let object = |info: &DeviceInfo| {
+                let device = info.device.to_string();
+                json!({"device": device, "name": info.name, "memory": info.memory})
+            };
             return write_line(Value::from_iter(devices.iter().map(object)));
         }
         let row = |info: DeviceInfo| {

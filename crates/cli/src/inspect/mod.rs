@@ -112,7 +112,8 @@ impl Listing {
         let tensors = self.entries.iter().map(|(name, entry)| {
             json!({
                 "name": name, "dtype": entry.type_name(), "shape": entry.shape(), "bytes": entry.length(),
-                "splat": entry.splat_pattern().map(metadata::hex), "metadata": entry.metadata().map(metadata::bytes_json),
+                "splat": entry.splat_pattern().map(metadata::hex),
+                "metadata": entry.metadata().map(metadata::bytes_json),
             })
         });
         let types = self.by_type.iter().map(|(name, total)| (name.clone(), total.json()));

@@ -121,7 +121,8 @@ pub fn convert(input: impl Into<Model>, output: impl AsRef<Path>, options: &Conv
 
     let needs = if format == Format::Gguf { Needs::Weights } else { Needs::Parameters };
     let mut conversion = Conversion::default();
-    let mut target = match input.locate(needs, &|progress| meter.tell(progress))? {
+    let files = input.locate(needs, &|progress| meter.tell(progress));
+    let mut target = match files.map_err(|error| if format == Format::Gguf { advise(error) } else { error })? {
         Files::Folder(folder) if format == Format::Gguf && folder.join("config.json").exists() => {
             export_model(&folder, &mut recoder, &mut conversion.warnings)?
         }
@@ -188,8 +189,8 @@ fn advise(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Unsupported => error!(
             Unsupported,
-            "{error}. To copy the tensors alone, convert the folder's .safetensors file or shard index; for a model \
-             that llama.cpp runs, use its convert_hf_to_gguf.py"
+            "{error}. To copy the tensors alone, give the .safetensors file or shard index, or write another format; \
+             for a model that llama.cpp runs, use its convert_hf_to_gguf.py"
         ),
         _ => error,
     }

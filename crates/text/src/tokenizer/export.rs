@@ -21,9 +21,9 @@ use super::{
 /// Pieces of text, among whose combinations any two split rules differ.
 #[rustfmt::skip]
 const FRAGMENTS: &[&str] = &[
-    "hello", " the", "Camel", "ABC", "aaaa", "'s", "'LL", "'", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t", "\u{3000}",
-    "1", "4567", "½", ".", "!?", "(", "/", "$", "`", "_", "====", "。", "é", "e\u{301}", "\u{301}", "ﬁ", "你好", "カナ",
-    "한국", "Привет", "हिन्दी", "🙂",
+    "hello", " the", "Camel", "ABC", "aaaa", "'s", "'LL", "'", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t",
+    "\u{3000}", "1", "4567", "½", ".", "!?", "(", "/", "$", "`", "_", "====", "。", "é", "e\u{301}", "\u{301}",
+    "ﬁ", "你好", "カナ", "한국", "Привет", "हिन्दी", "🙂",
 ];
 
 /// A tokenizer as GGUF metadata.
@@ -78,6 +78,8 @@ impl GgufTokenizer {
             self.set("add_space_prefix", first.is_some_and(|token| token.starts_with(SPACE)));
         }
         self.write_roles(parts, &tokens, ends)?;
+        // By default llama.cpp drops the space before punctuation for some vocabularies.
+        self.set("clean_spaces", false);
         self.set("tokens", tokens);
         self.set("token_type", types);
         parts.templates.write_gguf(&mut self.metadata)?;
