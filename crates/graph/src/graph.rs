@@ -120,6 +120,18 @@ impl Graph {
         id
     }
 
+    /// Lengthens `varying`, which tells for each value whether it depends on an argument, to cover all values.
+    pub fn extend_varying(&self, varying: &mut Vec<bool>) {
+        for value in &self.values[varying.len()..] {
+            let varies = match value.source {
+                Source::Input { .. } => true,
+                Source::Computed(index) => self.nodes[index].op.inputs().iter().any(|input| varying[input.0]),
+                Source::Weight(_) | Source::Constant(_) => false,
+            };
+            varying.push(varies);
+        }
+    }
+
     /// For each value, the place of the last node that reads it; past all nodes for the graph's results.
     pub fn last_readers(&self) -> Vec<usize> {
         let mut last = vec![0; self.values.len()];
