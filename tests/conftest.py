@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sysconfig
 from pathlib import Path
 
@@ -51,3 +52,9 @@ def byte_tokenizer():
         return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template)
 
     return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts its background jobs with SIGINT ignored, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
