@@ -113,7 +113,7 @@ impl Generator {
 
     /// The logits after each token, as float32 `[token_ids.len(), vocabulary]`, by the kernels that generation uses.
     pub fn logits(&self, token_ids: &[u32]) -> Result<Tensor> {
-        self.shared.engine.logits(token_ids, &*self.interrupt).map(Tensor)
+        self.shared.engine.logits(token_ids, &*self.interrupt).map(Tensor::new)
     }
 
     /// The model's tokenizer. Fails with `NotFound` if it has none, in which case prompts must be token ids.

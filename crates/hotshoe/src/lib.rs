@@ -29,6 +29,7 @@ mod generator;
 mod hub;
 mod load;
 mod model;
+mod modules;
 mod npy;
 mod parameters;
 mod progress;
@@ -40,10 +41,14 @@ pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
-pub use hotshoe_runtime::{BackendKind as Backend, KvCacheType, Settings, WeightType as Weights};
+pub use hotshoe_runtime::{
+    Axis, BackendKind as Backend, BufferPlacement, BufferUsage, Driver, Function, Invocation, KvCacheType,
+    ParameterSpec, Policy, Settings, Signature, TensorSpec, WeightType as Weights,
+};
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
 pub use model::Model;
+pub use modules::{Buffer, Context, Instance, InvokeOptions, Module, ModuleOptions, create_io_parameters_module};
 pub use npy::{NpyOptions, load_npy, load_npy_with_interrupt, save_npy, save_npy_with_interrupt};
 pub use parameters::{
     Access, FileHandle, Format, LoadOptions, Metadata, MetadataArray, MetadataValue, ParameterEntry, ParameterIndex,

@@ -64,6 +64,23 @@ impl Model {
         }
     }
 
+    /// The default name of its module: a file's stem, or the name of a folder or a repository.
+    pub(crate) fn stem(&self) -> String {
+        let stem = match &self.name {
+            Name::Open(_) => None,
+            Name::PathOrId(path) if path.is_file() => path.file_stem().map(|stem| stem.to_string_lossy().into_owned()),
+            Name::PathOrId(path) if path.is_dir() => {
+                let path = if path.file_name().is_some() { Some(path.clone()) } else { path.canonicalize().ok() };
+                path.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
+            }
+            Name::PathOrId(id) => id.to_str().and_then(|id| {
+                let (repository, file) = id.split_once(':').unwrap_or((id, ""));
+                file.strip_suffix(".onnx").unwrap_or(repository).rsplit('/').next().map(String::from)
+            }),
+        };
+        stem.unwrap_or_else(|| "model".into())
+    }
+
     /// Finds the files, downloading them if need be.
     pub(crate) fn locate(&self, needs: Needs, report: Report) -> Result<Files> {
         let files = match &self.name {

@@ -65,7 +65,7 @@ pub fn load_npy_with_interrupt(
     interrupt: &dyn Fn() -> Result<()>,
 ) -> Result<Tensor> {
     let NpyOptions { device, mmap, dtype } = *options;
-    let tensor = Tensor(hotshoe_params::load_npy(path.as_ref(), mmap || device != Device::Cpu, dtype, interrupt)?);
+    let tensor = Tensor::new(hotshoe_params::load_npy(path.as_ref(), mmap || device != Device::Cpu, dtype, interrupt)?);
     if device == Device::Cpu { Ok(tensor) } else { tensor.to_device_with_interrupt(device, interrupt) }
 }
 

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hotshoe_tensor::{DType, Result, Tensor, TensorView};
+use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut};
 
-use crate::{Backend, Control, Progress, Settings};
+use crate::{Backend, Control, Progress, Settings, default_threads};
 
 /// What a signature says of one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,21 @@ pub trait Definition: Send + Sync {
 
     /// Compiles it for one context.
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>>;
+
+    /// The settings that apply to it, by name and with each default filled in, for people to read.
+    fn options(&self, settings: &Settings) -> Result<Vec<(&'static str, String)>> {
+        Ok(common_options(settings))
+    }
+}
+
+/// The [options](Definition::options) that every model has.
+pub fn common_options(settings: &Settings) -> Vec<(&'static str, String)> {
+    vec![
+        ("weights", settings.weights.map_or("as stored", |weights| weights.name()).into()),
+        ("quantize_activations", settings.quantize_activations.to_string()),
+        ("threads", settings.threads.unwrap_or_else(default_threads).to_string()),
+        ("fuse", settings.fuse.to_string()),
+    ]
 }
 
 /// What a context gives a module as it registers it.
@@ -88,4 +103,19 @@ pub trait Linked: Send + Sync {
     /// Runs a function to its end. The arguments fit its signature and are aligned. The results share no memory with
     /// them, with the module or with each other. Calls may overlap.
     fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>>;
+
+    /// [`call`](Self::call), into aligned `results` that fit the signature. Their other sizes are yet to be checked.
+    fn call_into(
+        &self,
+        (ordinal, signature): (usize, &Signature),
+        arguments: &[TensorView],
+        results: &mut [TensorViewMut],
+        control: &Control,
+    ) -> Result<()> {
+        let computed = self.call(ordinal, arguments, control)?;
+        for ((spec, given), computed) in signature.results.iter().zip(&*results).zip(&computed) {
+            spec.check_room(given, computed.dtype(), computed.shape())?;
+        }
+        results.iter_mut().zip(&computed).try_for_each(|(given, computed)| computed.read_bytes(0, given.bytes_mut()))
+    }
 }

@@ -1,24 +1,49 @@
-//! The back-end interface, settings and memory planning.
+//! The back-end interface, settings and memory planning; modules, contexts and invocations.
 //!
 //! A [`Backend`] compiles a graph and its [`Weights`] into a [`Program`], once. A program lays its intermediate values
 //! out with a [`Plan`] for each shape that it meets.
+//!
+//! A [`Context`] links each [`Module`] to a back end, and runs its functions on the calling thread or, as an
+//! [`Invocation`], on workers of its own.
 
 #![forbid(unsafe_code)]
 
 mod backend;
+mod buffer;
+mod context;
 mod definition;
 mod encoding;
+mod invocation;
+mod module;
 mod plan;
 mod profile;
+mod queue;
 mod reference;
 mod settings;
+mod signature;
+mod supply;
+mod task;
 mod weights;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
-pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
+pub use buffer::{BufferPlacement, BufferUsage, Driver};
+pub use context::{Context, LinkProgress};
+pub use definition::{
+    Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec, common_options,
+};
 pub use encoding::Encoding;
+pub use invocation::{Dependency, Invocation};
+pub use module::{Function, ModelModule, Module};
 pub use plan::{Place, Plan, PlanCache};
 pub use profile::{Control, Profile};
+pub use queue::Policy;
 pub use reference::ReferenceBackend;
 pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType, default_threads};
 pub use weights::{Weight, Weights};
+
+/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

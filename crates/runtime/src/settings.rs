@@ -49,6 +49,8 @@ macro_rules! choice {
     };
 }
 
+pub(crate) use choice;
+
 choice! {
     /// The device that runs a model.
     BackendKind for "backend" {

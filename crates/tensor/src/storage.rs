@@ -112,6 +112,11 @@ impl Storage {
         self.readonly
     }
 
+    /// Whether no one at all changes the bytes. Others that are read-only here may be written by their owner.
+    pub fn is_immutable(&self) -> bool {
+        matches!(self.owner, Owner::Backing(_))
+    }
+
     /// The address of the first byte. Unless the storage is read-only, foreign code may write through it while no
     /// slice of the storage is in use.
     pub fn as_mut_ptr(&self) -> *mut u8 {

@@ -58,7 +58,7 @@ pub struct FileHandle(pub(crate) hotshoe_params::FileHandle);
 impl FileHandle {
     /// Stands the bytes of a contiguous CPU tensor in for a file, without copying them.
     pub fn wrap_memory(buffer: &Tensor, access: Access) -> Result<Self> {
-        hotshoe_params::FileHandle::wrap_memory(buffer.0.storage()?, access).map(Self)
+        hotshoe_params::FileHandle::wrap_memory(super::lent(buffer)?.storage()?, access).map(Self)
     }
 
     /// Takes over a regular file that is open for `access`, and not for appending. Its cursor is not used.

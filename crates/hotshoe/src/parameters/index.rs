@@ -85,7 +85,7 @@ impl ParameterIndex {
 
     /// Adds a contiguous CPU tensor, which is retained and not copied.
     pub fn add_buffer(&self, key: &str, buffer: &Tensor, access: Access, metadata: Option<&[u8]>) -> Result<()> {
-        self.add(key, Entry::from_buffer(&buffer.0, access), metadata)
+        self.add(key, Entry::from_buffer(super::lent(buffer)?, access), metadata)
     }
 
     /// Adds `length` bare bytes at `offset` in a file, with the handle's access.
@@ -144,7 +144,7 @@ impl ParameterIndex {
     ///
     /// Splats, and compressed or big-endian data, are expanded on each call.
     pub fn tensor(&self, key: &str) -> Result<Tensor> {
-        self.0.tensor(key).map(Tensor)
+        self.0.tensor(key).map(Tensor::new)
     }
 
     /// A copy of the metadata of every file loaded; here too the first value of a key wins.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Result, Span, Tensor};
+use crate::{BufferUsage, Result, Span, Tensor};
 
 /// Serves an index's parameters under a scope. Clones share one bound on parallel I/O.
 ///
@@ -40,7 +40,7 @@ impl ParameterProvider {
 
     /// The parameter as [`ParameterIndex::tensor`](crate::ParameterIndex::tensor) gives it.
     pub fn load(&self, key: &str) -> Result<Tensor> {
-        self.0.load(key).map(Tensor)
+        self.0.load(key).map(Tensor::new)
     }
 
     /// Fills `target` from the parameter, starting `offset` bytes into that.
@@ -86,7 +86,7 @@ impl ParameterProvider {
         interrupt: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.0.gather_into(spans, &target.0, interrupt) }
+        unsafe { self.0.gather_into(spans, target.used_for(BufferUsage::TRANSFER)?, interrupt) }
     }
 
     /// [`scatter`](Self::scatter) from a contiguous CPU tensor, which may share memory with the parameters.
@@ -102,7 +102,7 @@ impl ParameterProvider {
         interrupt: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.0.scatter_from(&source.0, spans, interrupt) }
+        unsafe { self.0.scatter_from(source.used_for(BufferUsage::TRANSFER)?, spans, interrupt) }
     }
 }
 

@@ -63,7 +63,8 @@ impl Tensor {
             number /= steps;
         }
         let strides = [dtype.block_bytes() as isize];
-        hotshoe_tensor::Tensor::strided(dtype, &[dtype.block_len()], &strides, memory.clone(), offset).map(Self)
+        hotshoe_tensor::Tensor::strided(dtype, &[dtype.block_len()], &strides, memory.clone(), offset)
+            .map(|block| Self(block, self.1))
     }
 }
 

@@ -59,13 +59,13 @@ impl Tensor {
             // SAFETY: likewise.
             _ => unsafe { cuda::backend::borrow(device, start.addr(), len, readonly, owner) }?,
         };
-        hotshoe_tensor::Tensor::strided(dtype, &shape, &strides, memory, extent.start.unsigned_abs()).map(Self)
+        hotshoe_tensor::Tensor::strided(dtype, &shape, &strides, memory, extent.start.unsigned_abs()).map(Self::new)
     }
 
     /// The address of the first element on its device; valid while any clone lives.
     ///
     /// Unless the tensor [is read-only](Self::is_readonly), others may write through it while Hotshoe is not reading
-    /// the tensor and no slice of it is in use.
+    /// the tensor and no slice of it is in use. Whoever exports it checks that its [usage](Self::usage) has mapping.
     pub fn data_ptr(&self) -> *mut u8 {
         self.0.data_ptr()
     }

@@ -8,9 +8,9 @@ use std::fmt;
 
 pub use foreign::RawParts;
 use hotshoe_cpu::CpuBackend;
-use hotshoe_tensor::{Storage, convert};
+use hotshoe_tensor::{Storage, convert, ensure};
 
-use crate::{DType, Device, Element, Result, TensorView, cuda};
+use crate::{BufferUsage, DType, Device, Element, Result, TensorView, cuda};
 
 /// An array of one [`DType`], with any strides and on any [`Device`]. Clones share its memory.
 ///
@@ -22,17 +22,17 @@ use crate::{DType, Device, Element, Result, TensorView, cuda};
 /// # Ok::<(), hotshoe::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tensor(pub(crate) hotshoe_tensor::Tensor);
+pub struct Tensor(pub(crate) hotshoe_tensor::Tensor, pub(crate) BufferUsage);
 
 impl Tensor {
     /// Takes over `values`, in row-major order, without copying them.
     pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
-        hotshoe_tensor::Tensor::from_vec(values, shape).map(Self)
+        hotshoe_tensor::Tensor::from_vec(values, shape).map(Self::new)
     }
 
     /// Takes over little-endian elements or blocks. They are copied only if they are not aligned for `dtype`.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
-        hotshoe_tensor::Tensor::from_bytes(dtype, shape, bytes).map(Self)
+        hotshoe_tensor::Tensor::from_bytes(dtype, shape, bytes).map(Self::new)
     }
 
     /// A read-only tensor over the bytes of `owner`, such as an `Arc<[u8]>` or a mapping, which it keeps alive.
@@ -43,7 +43,7 @@ impl Tensor {
                 self.0.as_ref()
             }
         }
-        hotshoe_tensor::Tensor::from_storage(dtype, shape, Storage::from_backing(Lender(owner))).map(Self)
+        hotshoe_tensor::Tensor::from_storage(dtype, shape, Storage::from_backing(Lender(owner))).map(Self::new)
     }
 
     /// How the elements are stored.
@@ -81,19 +81,31 @@ impl Tensor {
         self.0.is_readonly()
     }
 
+    /// What may be done with it: everything, unless it is a view of a [`Buffer`](crate::Buffer) that allows less.
+    pub fn usage(&self) -> BufferUsage {
+        self.1
+    }
+
+    /// Fails with `PermissionDenied` unless its [usage](Self::usage) has all of `wanted`.
+    pub fn check_usage(&self, wanted: BufferUsage) -> Result<()> {
+        let usage = self.1;
+        ensure!(usage.contains(wanted), PermissionDenied, "the buffer's usage is {usage}, but this needs {wanted}");
+        Ok(())
+    }
+
     /// The elements of a contiguous CPU tensor. They may be unaligned.
     pub fn bytes(&self) -> Result<&[u8]> {
-        self.0.bytes()
+        self.used_for(BufferUsage::MAPPING)?.bytes()
     }
 
     /// The elements of a contiguous CPU tensor. Fails if they are not of type `T` or not aligned for it.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        self.0.as_slice()
+        self.used_for(BufferUsage::MAPPING)?.as_slice()
     }
 
     /// Borrows a contiguous CPU tensor.
     pub fn view(&self) -> Result<TensorView<'_>> {
-        self.0.view()
+        self.used_for(BufferUsage::MAPPING)?.view()
     }
 
     /// A row-major copy of the elements, from any device, converted to `T` as by [`to`](Self::to).
@@ -103,7 +115,7 @@ impl Tensor {
 
     /// The same elements of a contiguous tensor, in another shape.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        self.0.reshape(shape).map(Self)
+        Ok(Self(self.0.reshape(shape)?, self.1))
     }
 
     /// A new contiguous tensor on the same device, with the elements rounded to `dtype` as NumPy and ml_dtypes do.
@@ -113,12 +125,13 @@ impl Tensor {
 
     /// [`to`](Self::to), calling `interrupt` now and then on this thread. Its error ends the work.
     pub fn to_with_interrupt(&self, dtype: DType, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
+        self.check_usage(BufferUsage::TRANSFER)?;
         let (from, device) = (self.dtype(), self.device());
         if device == Device::Cpu {
-            return CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self);
+            return CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self::new);
         }
         if from == dtype || !(from.is_quantized() || dtype.is_quantized()) {
-            return cuda::backend::cast(&self.0, dtype).map(Self);
+            return cuda::backend::cast(&self.0, dtype).map(Self::new);
         }
         // Only the CPU decodes and encodes blocks. What it would refuse is refused before the copy.
         convert::check(from, dtype)?;
@@ -136,13 +149,24 @@ impl Tensor {
     pub fn to_device_with_interrupt(&self, device: Device, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
         match (self.device(), device) {
             (Device::Cpu, Device::Cpu) => self.to_with_interrupt(self.dtype(), interrupt),
-            _ => cuda::backend::copy(&self.0, device, interrupt).map(Self),
+            _ => cuda::backend::copy(self.used_for(BufferUsage::TRANSFER)?, device, interrupt).map(Self::new),
         }
     }
 
-    /// This tensor if it is on the CPU, and otherwise a copy that is.
+    /// This tensor if it is on the CPU, and otherwise a copy that is, for the host to read.
     pub(crate) fn on_cpu(&self) -> Result<Self> {
-        if self.device() == Device::Cpu { Ok(self.clone()) } else { self.to_device(Device::Cpu) }
+        let tensor = Self::new(self.used_for(BufferUsage::MAPPING)?.clone());
+        if self.device() == Device::Cpu { Ok(tensor) } else { tensor.to_device(Device::Cpu) }
+    }
+
+    /// With no limit on its usage.
+    pub(crate) fn new(tensor: hotshoe_tensor::Tensor) -> Self {
+        Self(tensor, BufferUsage::ALL)
+    }
+
+    /// The tensor within, if it may be used in this way.
+    pub(crate) fn used_for(&self, usage: BufferUsage) -> Result<&hotshoe_tensor::Tensor> {
+        self.check_usage(usage).map(|()| &self.0)
     }
 }
 

@@ -1,0 +1,161 @@
+//! The public context.
+
+use std::{fmt, sync::Arc};
+
+use hotshoe_runtime::{Checkpoint, Control};
+
+use crate::{
+    Buffer, BufferPlacement, BufferUsage, Device, Function, Instance, Module, Policy, Progress, Result, Stage, Tensor,
+    TensorView,
+};
+
+/// Runs the functions of the modules registered in it. Its weights and state are its own, and its clones share them.
+///
+/// ```no_run
+/// use hotshoe::{Context, Instance, Module, ModuleOptions, Policy, Settings, Tensor};
+///
+/// let context = Context::new(&Instance::new(None, &Settings::default())?, &Policy::default())?;
+/// context.register_module(&Module::load("model.onnx", &ModuleOptions::default())?)?;
+/// let main = context.resolve_function("model.main").expect("every ONNX module has it");
+/// let input = Tensor::from_vec(vec![1f32, 2.0], &[1, 2])?;
+///
+/// let now = context.call(&main, &[input.view()?])?;
+/// let later = context.invoke(&main, vec![input])?;
+/// assert_eq!(later.result()?[0].shape(), now[0].shape());
+/// # Ok::<(), hotshoe::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<hotshoe_runtime::Context>);
+
+impl Context {
+    /// A context with no modules.
+    pub fn new(instance: &Instance, policy: &Policy) -> Result<Self> {
+        let context =
+            hotshoe_runtime::Context::new(instance.backend.clone(), instance.settings().clone(), policy.clone());
+        Ok(Self(Arc::new(context?)))
+    }
+
+    /// Differs from that of every other context in this process.
+    pub fn context_id(&self) -> u64 {
+        self.0.id()
+    }
+
+    /// Reads and packs the module's weights, so that its functions can run here. No two models may share a name.
+    pub fn register_module(&self, module: &Module) -> Result<()> {
+        self.register_modules(std::slice::from_ref(module))
+    }
+
+    /// Registers all of `modules`, in order, or none of them.
+    pub fn register_modules(&self, modules: &[Module]) -> Result<()> {
+        self.register_modules_with_progress(modules, &|_| Ok(()))
+    }
+
+    /// Like [`Context::register_modules`], and reports progress on the calling thread. Its error ends the work.
+    pub fn register_modules_with_progress(
+        &self,
+        modules: &[Module],
+        progress: &dyn Fn(Progress) -> Result<()>,
+    ) -> Result<()> {
+        let modules: Vec<_> = modules.iter().map(|module| module.0.clone()).collect();
+        self.0.register(&modules, &|name, done, total| progress(Progress { stage: Stage::Load, name, done, total }))
+    }
+
+    /// The registered module of this name, if there is one.
+    pub fn lookup_module_by_name(&self, name: &str) -> Option<Module> {
+        self.0.modules().into_iter().find(|module| module.name() == name).map(Module)
+    }
+
+    /// The function that `module.function` names, if there is one. A module's name may itself have dots.
+    pub fn resolve_function(&self, name: &str) -> Option<Function> {
+        let (module, function) = name.rsplit_once('.')?;
+        self.lookup_module_by_name(module)?.lookup_function_by_name(function)
+    }
+
+    /// Runs `function` to its end on this thread. The policy's bound does not count such calls.
+    ///
+    /// A wrong count, dtype, rank or fixed size is an error that names the argument.
+    pub fn call(&self, function: &Function, arguments: &[TensorView]) -> Result<Vec<Tensor>> {
+        self.call_with_interrupt(function, arguments, &|| Ok(()))
+    }
+
+    /// [`call`](Self::call), asking `interrupt` between ops. Its error ends the call.
+    pub fn call_with_interrupt(
+        &self,
+        function: &Function,
+        arguments: &[TensorView],
+        interrupt: &dyn Fn() -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        let results = self.0.call(function, arguments, &Control { checkpoint: interrupt, profiles: None })?;
+        Ok(results.into_iter().map(Tensor::new).collect())
+    }
+
+    /// [`call_with_interrupt`](Self::call_with_interrupt) for tensors with any strides, device and usage, which are
+    /// treated as [`invoke`](Self::invoke) treats them.
+    pub fn call_tensors(
+        &self,
+        function: &Function,
+        arguments: &[Tensor],
+        interrupt: &dyn Fn() -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        check_arguments(function, arguments)?;
+        with_views(arguments, interrupt, |views| self.call_with_interrupt(function, views, interrupt))
+    }
+
+    /// A buffer of `size` zero bytes.
+    pub fn allocate(&self, size: usize, placement: BufferPlacement, usage: BufferUsage) -> Result<Buffer> {
+        self.0.check_open()?;
+        Buffer::on_host(size, placement, usage)
+    }
+
+    /// `tensor` itself if functions can read it in place, and otherwise a copy that they can.
+    pub fn wrap_for_input(&self, tensor: &Tensor) -> Result<Tensor> {
+        self.0.check_open()?;
+        tensor.check_usage(BufferUsage::DISPATCH)?;
+        Ok(readable_copy(tensor, &|| Ok(()))?.unwrap_or_else(|| tensor.clone()))
+    }
+
+    /// Frees the modules, even while clones live. What is in flight stops at its next op, and it and every later call
+    /// fail with `Aborted`.
+    pub fn close(&self) {
+        self.0.close();
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("context_id", &self.context_id()).finish_non_exhaustive()
+    }
+}
+
+/// Checks what can be checked without reading or copying an element.
+pub(super) fn check_arguments(function: &Function, arguments: &[Tensor]) -> Result<()> {
+    let (signature, types) = (function.signature(), arguments.iter().map(|tensor| (tensor.dtype(), tensor.shape())));
+    signature.check_arguments(types).map_err(|error| error.within(function))?;
+    for (spec, argument) in signature.arguments.iter().zip(arguments) {
+        let allowed = argument.check_usage(BufferUsage::DISPATCH);
+        allowed.map_err(|error| error.within(format_args!("{function}: argument `{}`", spec.name)))?;
+    }
+    Ok(())
+}
+
+/// Lends `call` the arguments as contiguous, aligned host memory.
+pub(super) fn with_views<T>(
+    arguments: &[Tensor],
+    interrupt: Checkpoint,
+    call: impl FnOnce(&[TensorView]) -> Result<T>,
+) -> Result<T> {
+    let copies = arguments.iter().map(|tensor| readable_copy(tensor, interrupt)).collect::<Result<Vec<_>>>()?;
+    let views = copies.iter().zip(arguments).map(|(copy, given)| copy.as_ref().unwrap_or(given).0.view());
+    call(&views.collect::<Result<Vec<_>>>()?)
+}
+
+/// A contiguous, aligned copy on the host, unless `tensor` is all that already.
+fn readable_copy(tensor: &Tensor, interrupt: Checkpoint) -> Result<Option<Tensor>> {
+    if tensor.device() != Device::Cpu {
+        return tensor.to_device_with_interrupt(Device::Cpu, interrupt).map(Some);
+    }
+    if tensor.is_contiguous() && tensor.0.view()?.is_aligned() {
+        return Ok(None);
+    }
+    Ok(Some(Tensor::new(tensor.0.dense()?)))
+}
