@@ -3,17 +3,21 @@
 //! Transposing, slicing and repeating only change an array's strides, and an elementwise op keeps the order that its
 //! operands have in memory. So a chain of convolutions stays channels-last, though ONNX says otherwise at every step.
 
+mod attention;
 mod elementwise;
 mod folds;
+mod grouping;
 mod indexing;
 mod layout;
+mod norms;
 mod products;
 mod trace;
 
+pub(crate) use attention::Attending;
 use hotshoe_graph::{ValueId, View};
 use hotshoe_tensor::{DType, Element, Result, Tensor, convert, ensure, error};
 pub(crate) use layout::broadcast_shapes;
-pub(crate) use trace::{Trace, Traced};
+pub(crate) use trace::{Trace, Traced, tabulate};
 
 /// A value of a [`Trace`], of known dtype and shape.
 #[derive(Clone, Copy)]

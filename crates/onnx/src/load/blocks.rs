@@ -80,7 +80,10 @@ impl<'p> Loader<'p> {
             None => Ok(()),
         };
         for node in &block.nodes {
-            if !matches!(node.operator.name, "DequantizeLinear" | "com.microsoft.DequantizeLinear" | "Cast") {
+            if !matches!(
+                node.operator.name,
+                "DequantizeLinear" | "com.microsoft.DequantizeLinear" | "com.microsoft.GatherBlockQuantized" | "Cast"
+            ) {
                 node.inputs.iter().flatten().try_for_each(check).map_err(|error| error.within(&node.label))?;
             }
             node.blocks().try_for_each(|block| self.check_widened(block))?;

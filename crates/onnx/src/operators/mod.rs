@@ -2,18 +2,35 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod casts;
 mod control;
+mod convolution;
+mod detection;
 mod determinant;
 mod einsum;
 mod indexing;
+mod integer_products;
+mod losses;
+mod microsoft;
+mod mixers;
+mod normalization;
 mod operation;
+mod packing;
 mod padding;
 mod patterns;
+mod pooling;
 mod products;
+mod quantize;
+mod random;
+mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
 mod selections;
 mod shapes;
+mod signal;
+mod windows;
 
 use hotshoe_tensor::{Result, Tensor};
 pub(crate) use operation::{Attributes, Operation};
@@ -23,6 +40,16 @@ use crate::{array::Array, run::Host};
 /// Every family's table.
 const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
+    signal::OPERATORS,
+    detection::OPERATORS,
+    sampling::OPERATORS,
+    losses::OPERATORS,
+    recurrent::OPERATORS,
+    resize::OPERATORS,
+    random::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    convolution::OPERATORS,
     activations::OPERATORS,
     arithmetic::OPERATORS,
     casts::OPERATORS,
@@ -35,6 +62,17 @@ const FAMILIES: &[&[Operator]] = &[
     reductions::OPERATORS,
     selections::OPERATORS,
     shapes::OPERATORS,
+    quantize::OPERATORS,
+    integer_products::OPERATORS,
+    packing::OPERATORS,
+    attention::OPERATORS,
+    mixers::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::blocks::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::group_query::OPERATORS,
+    microsoft::norms::OPERATORS,
+    microsoft::quantized::OPERATORS,
 ];
 
 /// The outputs of an operator, in order. It may give more than the node asks for.
