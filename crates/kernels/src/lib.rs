@@ -13,6 +13,7 @@ pub mod activations;
 pub mod attention;
 pub mod cast;
 pub mod dense_attention;
+pub mod general;
 mod isa;
 pub mod matmul;
 pub mod rows;

@@ -6,6 +6,7 @@ mod attention;
 mod batched;
 mod conv;
 mod epilogue;
+mod general;
 mod integers;
 mod matmul;
 mod patches;
@@ -90,6 +91,7 @@ pub(crate) fn run(
         Op::IntegerMatMul(op) => integers::matmul(machine, op, operands, results[0], staging)?,
         Op::DynamicQuantize { input } => integers::quantize(machine, operands.slice(*input)?, results),
         Op::Reshape { input, .. } => results[0].copy_from_slice(operands.view(*input)?.bytes()),
+        _ if general::run(machine, op, operands, results[0], staging)? => {}
         _ => by_reference(machine, op, operands, results)?,
     }
     Ok(())

@@ -6,7 +6,7 @@ use bytemuck::cast;
 use half::f16;
 
 use super::{
-    LANES, Lanes, Simd,
+    LANES, Lanes, Simd, Square,
     native::{methods, plain_loads_and_stores},
 };
 
@@ -72,6 +72,29 @@ impl Simd for Avx2 {
         fn min(a: Self::Floats, b: Self::Floats) -> Self::Floats { both!(_mm256_min_ps, a, b) }
         fn mul_add(a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats {
             both!(_mm256_fmadd_ps, a, b, c)
+        }
+        fn if_less(a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats {
+            both!(_mm256_blendv_ps, otherwise, then, both!(_mm256_cmp_ps::<_CMP_LT_OQ>, a, b))
+        }
+        fn transpose(square: Square) -> Square {
+            // Shuffles work within 128-bit halves, so rows `i` and `i + 4` first trade those.
+            let rows: [[__m128; 2]; 8] = cast(square);
+            let mut result = [[_mm256_setzero_ps(); 4]; 2];
+            for half in 0..2 {
+                let mut quad = result[half];
+                for row in 0..4 {
+                    quad[row] = _mm256_set_m128(rows[row + 4][half], rows[row][half]);
+                }
+                for _ in 0..2 {
+                    let [a, b, c, d] = quad;
+                    quad = [
+                        _mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c),
+                        _mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d),
+                    ];
+                }
+                result[half] = quad;
+            }
+            cast(result)
         }
         fn reduce_sum(vector: Self::Floats) -> f32 {
             let eight = _mm256_add_ps(vector[0], vector[1]);

@@ -28,6 +28,12 @@ pub const LANES: usize = 16;
 /// A vector of floats in memory.
 pub(crate) type Lanes = [f32; LANES];
 
+/// The side of a [`Square`].
+pub(crate) const SQUARE: usize = 8;
+
+/// A matrix that is transposed in registers.
+pub(crate) type Square = [[f32; SQUARE]; SQUARE];
+
 /// The vector operations of one instruction set. Holding a value of the type proves that the processor has it.
 pub(crate) trait Simd: Copy {
     /// 16 floats.
@@ -61,6 +67,10 @@ pub(crate) trait Simd: Copy {
     fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// A NaN in `b` comes through.
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `then` in the lanes where `a < b`, which a NaN never is, and `otherwise` in the rest.
+    fn if_less(self, a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats;
+    /// Keeps every bit, so the floats may stand for any elements of their size.
+    fn transpose(self, square: Square) -> Square;
     fn reduce_sum(self, vector: Self::Floats) -> f32;
     fn reduce_max(self, vector: Self::Floats) -> f32;
 

@@ -6,7 +6,7 @@ use bytemuck::cast;
 use half::f16;
 
 use super::{
-    LANES, Lanes, Simd,
+    LANES, Lanes, Simd, Square,
     native::{methods, plain_loads_and_stores},
 };
 
@@ -65,6 +65,25 @@ impl Simd for Neon {
         fn max(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vmaxq_f32, a, b) }
         fn min(a: Self::Floats, b: Self::Floats) -> Self::Floats { each!(vminq_f32, a, b) }
         fn mul_add(a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats { each!(vfmaq_f32, c, a, b) }
+        fn if_less(a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats {
+            each!(vbslq_f32, each!(vcltq_f32, a, b), then, otherwise)
+        }
+        fn transpose(square: Square) -> Square {
+            let rows: [[float32x4_t; 2]; 8] = cast(square);
+            let mut result = rows;
+            for (down, across) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                let from = &rows[4 * down..];
+                let mut quad = [from[0][across], from[1][across], from[2][across], from[3][across]];
+                for _ in 0..2 {
+                    let [a, b, c, d] = quad;
+                    quad = [vzip1q_f32(a, c), vzip2q_f32(a, c), vzip1q_f32(b, d), vzip2q_f32(b, d)];
+                }
+                for row in 0..4 {
+                    result[4 * across + row][down] = quad[row];
+                }
+            }
+            cast(result)
+        }
         fn reduce_sum(vector: Self::Floats) -> f32 {
             vaddvq_f32(vaddq_f32(vaddq_f32(vector[0], vector[1]), vaddq_f32(vector[2], vector[3])))
         }

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::{f16, slice::HalfFloatSliceExt};
 
-use super::{LANES, Lanes, Simd};
+use super::{LANES, Lanes, Simd, Square};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Portable;
@@ -44,6 +44,10 @@ impl Simd for Portable {
         fn mul_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes { a[i] * b[i] + c[i] }
         fn max(a: Lanes, b: Lanes) -> Lanes { if a[i] > b[i] { a[i] } else { b[i] } }
         fn min(a: Lanes, b: Lanes) -> Lanes { if a[i] < b[i] { a[i] } else { b[i] } }
+        fn if_less(a: Lanes, b: Lanes, then: Lanes, otherwise: Lanes) -> Lanes {
+            if a[i] < b[i] { then[i] } else { otherwise[i] }
+        }
+        fn transpose(square: Square) -> Square { from_fn(|j| square[j][i]) }
 
         fn round(vector: Lanes) -> Self::Words { vector[i].round_ties_even() as i32 as u32 }
         fn convert(vector: Self::Words) -> Lanes { vector[i] as i32 as f32 }
