@@ -40,6 +40,12 @@ impl Array<'_> {
         self.along(axis, |input, axis| Op::Pool { function, input, axis, window })
     }
 
+    /// [`take`](Self::take), for a vector of indices. The result keeps this array's order in memory.
+    pub fn pick(self, axis: usize, indices: Self) -> Result<Self> {
+        let indices = indices.dense()?;
+        self.along(axis, |input, axis| Op::Gather { input, axis, indices: vec![indices] })
+    }
+
     /// The int64 places of the `count` best elements along `axis`, best first and in order among ties.
     pub fn top_k(self, axis: usize, count: usize, largest: bool) -> Result<Self> {
         self.along_last(axis, |input| Op::TopK { input, count, largest })

@@ -65,24 +65,14 @@ impl Trace {
         Ok(self.array(id))
     }
 
-    /// A constant whose elements, in row-major order, are `element(0)`, `element(1)` and so on, cast to `dtype`.
+    /// The constant that [`tabulate`] makes.
     pub fn table<T: hotshoe_tensor::Element>(
         &self,
         dtype: DType,
         shape: &[usize],
-        mut element: impl FnMut(usize) -> T,
+        element: impl FnMut(usize) -> T,
     ) -> Result<Array<'_>> {
-        let len = DType::U8.byte_len(shape)?;
-        ensure!(len <= TABLE_LIMIT, InvalidArgument, "a table of {len} elements is over the limit of {TABLE_LIMIT}");
-        let mut storage = Storage::filled(T::DTYPE.byte_len(shape)?, |bytes| {
-            bytemuck::cast_slice_mut(bytes).iter_mut().enumerate().for_each(|(index, place)| *place = element(index));
-            Ok(())
-        })?;
-        if dtype != T::DTYPE {
-            storage =
-                Storage::filled(dtype.byte_len(shape)?, |out| convert::convert(T::DTYPE, storage.bytes(), dtype, out))?;
-        }
-        self.constant(Tensor::from_storage(dtype, shape, storage)?)
+        self.constant(tabulate(dtype, shape, element)?)
     }
 
     /// A constant of rank 0.
@@ -176,16 +166,8 @@ impl Trace {
 
     /// Whether a value depends on an argument.
     pub(super) fn varies(&self, id: ValueId) -> bool {
-        let (builder, mut varying) = (self.builder.borrow(), self.varying.borrow_mut());
-        let graph = builder.graph();
-        for (_, value) in graph.values().skip(varying.len()) {
-            let varies = match value.source {
-                Source::Input { .. } => true,
-                Source::Computed(index) => graph.nodes()[index].op.inputs().iter().any(|input| varying[input.index()]),
-                Source::Weight(_) | Source::Constant(_) => false,
-            };
-            varying.push(varies);
-        }
+        let mut varying = self.varying.borrow_mut();
+        self.builder.borrow().graph().extend_varying(&mut varying);
         varying[id.index()]
     }
 
@@ -228,6 +210,25 @@ impl Trace {
         }
         Ok(known[&id].clone())
     }
+}
+
+/// A tensor whose elements, in row-major order, are `element(0)`, `element(1)` and so on, cast to `dtype`.
+pub(crate) fn tabulate<T: hotshoe_tensor::Element>(
+    dtype: DType,
+    shape: &[usize],
+    mut element: impl FnMut(usize) -> T,
+) -> Result<Tensor> {
+    let len = DType::U8.byte_len(shape)?;
+    ensure!(len <= TABLE_LIMIT, InvalidArgument, "a table of {len} elements is over the limit of {TABLE_LIMIT}");
+    let mut storage = Storage::filled(T::DTYPE.byte_len(shape)?, |bytes| {
+        bytemuck::cast_slice_mut(bytes).iter_mut().enumerate().for_each(|(index, place)| *place = element(index));
+        Ok(())
+    })?;
+    if dtype != T::DTYPE {
+        storage =
+            Storage::filled(dtype.byte_len(shape)?, |out| convert::convert(T::DTYPE, storage.bytes(), dtype, out))?;
+    }
+    Tensor::from_storage(dtype, shape, storage)
 }
 
 fn constant(graph: &Graph, id: ValueId) -> Option<&Tensor> {

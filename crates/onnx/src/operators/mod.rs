@@ -28,6 +28,7 @@ mod reductions;
 mod resize;
 mod sampling;
 mod selections;
+mod sequences;
 mod shapes;
 mod signal;
 mod windows;
@@ -40,6 +41,7 @@ use crate::{array::Array, run::Host};
 /// Every family's table.
 const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
+    sequences::OPERATORS,
     signal::OPERATORS,
     detection::OPERATORS,
     sampling::OPERATORS,
