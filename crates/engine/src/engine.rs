@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use hotshoe_graph::{PAGE_TOKENS, Step};
-use hotshoe_runtime::{Call, Checkpoint, Program, State};
+use hotshoe_runtime::{Checkpoint, Context, Control, Function};
 use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorViewMut, bail, ensure};
 
 use crate::{
@@ -24,27 +24,33 @@ pub struct Limits {
     pub cache_tokens: usize,
 }
 
+impl Limits {
+    /// How many pages the KV cache has.
+    pub fn pages(&self) -> usize {
+        // Positions and page ids reach the graph as int32.
+        self.cache_tokens.min(i32::MAX as usize).div_ceil(PAGE_TOKENS)
+    }
+}
+
 /// One language model with its KV cache, shared by any number of requests.
 pub struct Engine {
     limits: Limits,
+    context: Arc<Context>,
     /// Apart from the runner and never locked across a step, so that a request can end without waiting for a turn.
     pages: Mutex<PageTable>,
     runner: Turns<Runner>,
 }
 
 struct Runner {
-    program: Arc<dyn Program>,
-    state: Box<dyn State>,
+    function: Function,
     step: Step,
 }
 
 impl Engine {
-    /// `program` must follow the calling convention of [`Step`].
-    pub fn new(program: Arc<dyn Program>, limits: Limits) -> Arc<Self> {
-        // Positions and page ids reach the graph as int32.
-        let pages = limits.cache_tokens.min(i32::MAX as usize).div_ceil(PAGE_TOKENS);
-        let runner = Runner { state: program.new_state(pages), program, step: Step::default() };
-        Arc::new(Self { limits, pages: Mutex::new(PageTable::new(pages as u32)), runner: Turns::new(runner) })
+    /// `function` is the `step` of a [`Decoder`](crate::Decoder) in `context`, which nothing else may call.
+    pub fn new(context: Arc<Context>, function: Function, limits: Limits) -> Arc<Self> {
+        let runner = Turns::new("generator", Runner { function, step: Step::default() });
+        Arc::new(Self { limits, context, pages: Mutex::new(PageTable::new(limits.pages() as u32)), runner })
     }
 
     /// The logits after each of `tokens`, as float32 `[tokens, vocabulary]`. The reusable prefix is left as it is.
@@ -63,6 +69,7 @@ impl Engine {
     /// Aborts what is running and frees the weights and the KV cache. Every later call fails.
     pub fn close(&self) {
         self.runner.close();
+        self.context.close();
     }
 
     /// Fails once the engine is closed.
@@ -111,7 +118,6 @@ impl Sequence {
         let engine = &*self.engine;
         let Limits { vocabulary, prefill_chunk, .. } = engine.limits;
         let first_wanted = tokens.len() - logits.len() / vocabulary;
-        let between_ops = || engine.check_open().and_then(|()| checkpoint());
         engine.runner.take(checkpoint, |runner| {
             if self.shares_prefix && self.cached_tokens.is_none() {
                 self.cached_tokens = Some(lock(&engine.pages).inherit(self.id, &tokens[..first_wanted]));
@@ -124,7 +130,7 @@ impl Sequence {
                 let mut pages = lock(&engine.pages);
                 runner.step.push_sequence(chunk, position, pages.reserve(self.id, position + chunk.len())?, wanted);
                 drop(pages);
-                runner.run_step(rows, vocabulary, &between_ops)?;
+                runner.run_step(engine, rows, checkpoint)?;
                 lock(&engine.pages).commit(self.id, chunk);
                 position += chunk.len();
             }
@@ -140,9 +146,11 @@ impl Drop for Sequence {
 }
 
 impl Runner {
-    fn run_step(&mut self, logits: &mut [f32], vocabulary: usize, checkpoint: Checkpoint) -> Result<()> {
-        let shape = [self.step.logit_rows(), vocabulary];
-        let outputs = &mut [TensorViewMut::new(logits, &shape)?];
-        self.step.with_inputs(|inputs| self.program.run(Call { inputs, outputs, state: &mut *self.state, checkpoint }))
+    fn run_step(&self, engine: &Engine, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
+        let shape = [self.step.logit_rows(), engine.limits.vocabulary];
+        let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], Control { checkpoint, profiles: None });
+        let ran = self.step.with_inputs(|inputs| engine.context.call_into(&self.function, inputs, results, &control));
+        // Where closing ended the step, the user closed a generator and knows nothing of its context.
+        ran.or_else(|error| engine.check_open().and(Err(error)))
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! A [`Stream`] is one request. For each token it waits for its turn at the [`Engine`], which runs the positions that
 //! the KV cache lacks; then it samples from the logits and turns the token into text. All of this happens on the
-//! thread that asks for the token.
+//! thread that asks for the token. The model itself is a [`Decoder`], a module whose `step` the engine calls.
 
 #![forbid(unsafe_code)]
 
 mod completion;
+mod decoder;
 mod engine;
 mod options;
 mod pages;
@@ -15,6 +16,7 @@ mod stream;
 mod turns;
 
 pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
+pub use decoder::Decoder;
 pub use engine::{Engine, Limits};
 pub use options::GenerateOptions;
 pub use stream::{Interrupt, Request, Stream};

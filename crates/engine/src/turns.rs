@@ -21,6 +21,8 @@ const POLL: Duration = Duration::from_millis(20);
 ///
 /// No caller's code runs under the inner mutex, so a checkpoint may take other locks, such as Python's.
 pub(crate) struct Turns<T> {
+    /// What errors call the value's owner.
+    owner: &'static str,
     line: Mutex<Line<T>>,
     moved: Condvar,
     closed: AtomicBool,
@@ -47,9 +49,9 @@ struct Place<'a, T> {
 }
 
 impl<T> Turns<T> {
-    pub fn new(value: T) -> Self {
+    pub fn new(owner: &'static str, value: T) -> Self {
         let line = Mutex::new(Line { callers: VecDeque::new(), value: Some(value) });
-        Self { line, moved: Condvar::new(), closed: AtomicBool::new(false) }
+        Self { owner, line, moved: Condvar::new(), closed: AtomicBool::new(false) }
     }
 
     /// Waits for the callers ahead, then lends the value to `work`. An error from `checkpoint` ends the wait.
@@ -78,23 +80,23 @@ impl<T> Turns<T> {
     }
 
     pub fn check_open(&self) -> Result<()> {
-        ensure!(!self.closed.load(Ordering::Relaxed), Aborted, "the generator is closed");
+        ensure!(!self.closed.load(Ordering::Relaxed), Aborted, "the {} is closed", self.owner);
         Ok(())
     }
 
     /// Refuses the two waits that could never end.
     fn join(&self) -> Result<Place<'_, T>> {
-        let caller = Caller { process: process::id(), thread: thread::current().id() };
+        let (caller, owner) = (Caller { process: process::id(), thread: thread::current().id() }, self.owner);
         let mut line = lock(&self.line);
         ensure!(
             line.callers.front().is_none_or(|first| first.process == caller.process),
             Aborted,
-            "the generator was running when this process was forked; fork while it is idle, or load it again here"
+            "the {owner} was running when this process was forked; fork while it is idle, or load it again here"
         );
         ensure!(
             !line.callers.contains(&caller),
             Aborted,
-            "the generator was called from a signal handler that interrupted it; call it after the handler returns"
+            "the {owner} was called from a signal handler that interrupted it; call it after the handler returns"
         );
         line.callers.push_back(caller);
         Ok(Place { turns: self, caller, value: None })
@@ -134,7 +136,7 @@ mod tests {
 
     #[test]
     fn callers_are_served_in_order() {
-        let turns = &Turns::new(Vec::new());
+        let turns = &Turns::new("value", Vec::new());
         thread::scope(|scope| {
             let line_up_others = |_: &mut _| {
                 for number in 0..4 {
@@ -156,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_waiter_can_give_up() {
-        let turns = Turns::new(());
+        let turns = Turns::new("value", ());
         let wait = || {
             let polls = std::cell::Cell::new(0);
             let give_up = || if polls.replace(polls.get() + 1) < 2 { Ok(()) } else { Err(error!(TimedOut, "enough")) };
@@ -170,7 +172,7 @@ mod tests {
     #[test]
     fn closing_drops_a_lent_value_when_it_comes_back() {
         let value = Arc::new(());
-        let turns = Turns::new(value.clone());
+        let turns = Turns::new("value", value.clone());
         let close = |_: &mut _| {
             turns.close();
             Ok(Arc::strong_count(&value))
@@ -182,14 +184,14 @@ mod tests {
 
     #[test]
     fn waiting_for_oneself_is_an_error() {
-        let turns = Turns::new(());
+        let turns = Turns::new("value", ());
         let nested = turns.take(GO_ON, |()| turns.take(GO_ON, |()| Ok(())));
         assert!(nested.unwrap_err().to_string().contains("signal handler"));
     }
 
     #[test]
     fn a_panic_gives_the_turn_back() {
-        let turns = Turns::new(5);
+        let turns = Turns::new("value", 5);
         assert!(catch_unwind(AssertUnwindSafe(|| turns.take::<()>(GO_ON, |_| panic!("a bug")))).is_err());
         assert_eq!(turns.take(GO_ON, |value| Ok(*value)).unwrap(), 5);
     }

@@ -17,6 +17,8 @@
 //! }
 //! # Ok::<(), hotshoe::Error>(())
 //! ```
+//!
+//! An ONNX file opens as a [`Module`], as such a model does too, and a [`Context`] runs its functions.
 
 #![deny(unsafe_code)]
 
@@ -48,7 +50,10 @@ pub use hotshoe_runtime::{
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
 pub use model::Model;
-pub use modules::{Buffer, Context, Instance, InvokeOptions, Module, ModuleOptions, create_io_parameters_module};
+pub use modules::{
+    Buffer, Context, ExplainedGraph, ExplainedOp, Explanation, Instance, InvokeOptions, Module, ModuleOptions,
+    create_io_parameters_module,
+};
 pub use npy::{NpyOptions, load_npy, load_npy_with_interrupt, save_npy, save_npy_with_interrupt};
 pub use parameters::{
     Access, FileHandle, Format, LoadOptions, Metadata, MetadataArray, MetadataValue, ParameterEntry, ParameterIndex,

@@ -15,10 +15,10 @@ use hotshoe_tensor::{Error, Result, ensure, error};
 use crate::hub;
 use crate::progress::{Progress, Report};
 
-/// What to open: a hub id, a Hugging Face folder, a GGUF file (any shard), or an open GGUF file.
+/// What to open: a hub id, a Hugging Face folder, a GGUF file (any shard), an open GGUF file, or an ONNX file.
 ///
-/// A hub id is `owner/name`, or `owner/name:Q4_K_M` to pick one of a repository's GGUF files. A path that exists wins
-/// over a hub id of the same spelling.
+/// A hub id is `owner/name`, or `owner/name:Q4_K_M` to pick one of a repository's GGUF files, or
+/// `owner/name:onnx/model.onnx` for one of its ONNX files. A path that exists wins over a hub id of the same spelling.
 #[derive(Clone, Debug)]
 pub struct Model {
     name: Name,
@@ -34,7 +34,8 @@ enum Name {
 /// A model's files on this machine.
 pub(crate) enum Files {
     Folder(PathBuf),
-    Gguf(PathBuf),
+    /// A GGUF or an ONNX file.
+    Single(PathBuf),
     OpenGguf(Arc<File>),
 }
 
@@ -59,7 +60,7 @@ impl Model {
     /// `progress` is called on this thread, and its error ends the download.
     pub fn fetch_parameters(&self, progress: &dyn Fn(Progress) -> Result<()>) -> Result<PathBuf> {
         match self.locate(Needs::Parameters, progress)? {
-            Files::Folder(path) | Files::Gguf(path) => Ok(path),
+            Files::Folder(path) | Files::Single(path) => Ok(path),
             Files::OpenGguf(_) => Err(error!(InvalidArgument, "{self} has no path")),
         }
     }
@@ -122,7 +123,7 @@ fn fetch(name: &Path, _revision: Option<&str>, _needs: Needs, _report: Report) -
 
 impl Files {
     fn at(path: PathBuf) -> Self {
-        if path.is_dir() { Self::Folder(path) } else { Self::Gguf(path) }
+        if path.is_dir() { Self::Folder(path) } else { Self::Single(path) }
     }
 
     /// Reads the headers of the weight files.
@@ -131,7 +132,7 @@ impl Files {
         match self {
             Self::Folder(folder) => index.load(folder, &options)?,
             Self::OpenGguf(file) => index.load_file(file, &options)?,
-            Self::Gguf(path) => {
+            Self::Single(path) => {
                 ensure!(
                     !path.extension().is_some_and(|extension| extension == "safetensors" || extension == "json"),
                     InvalidArgument,

@@ -3,12 +3,15 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
-use hotshoe_engine::{Engine, GenerateOptions, Interrupt, Limits, Request, Stream};
+use hotshoe_engine::{Decoder, Engine, GenerateOptions, Interrupt, Limits, Request, Stream};
 use hotshoe_graph::PAGE_TOKENS;
-use hotshoe_runtime::{Call, Program, State};
+use hotshoe_runtime::{
+    Call, Context, Definition, FunctionSpec, Linked, Linking, Module, ParameterSpec, Policy, Program, ReferenceBackend,
+    Settings, State,
+};
 use hotshoe_tensor::Result;
 
 pub const VOCABULARY: usize = 11;
@@ -74,6 +77,23 @@ impl Program for FakeProgram {
     }
 }
 
+/// Lends the program to one context, and keeps no hold on it.
+struct FakeDefinition(Vec<FunctionSpec>, Weak<FakeProgram>, Limits);
+
+impl Definition for FakeDefinition {
+    fn functions(&self) -> &[FunctionSpec] {
+        &self.0
+    }
+
+    fn parameters(&self) -> &[ParameterSpec] {
+        &[]
+    }
+
+    fn link(&self, _: Linking) -> Result<Box<dyn Linked>> {
+        Ok(Box::new(Decoder::new(Arc::default(), self.1.upgrade().unwrap(), self.2)))
+    }
+}
+
 pub struct Fake {
     pub program: Arc<FakeProgram>,
     pub engine: Arc<Engine>,
@@ -84,7 +104,12 @@ impl Fake {
     pub fn new(prefill_chunk: usize) -> Self {
         let program = Arc::new(FakeProgram::default());
         let limits = Limits { vocabulary: VOCABULARY, context: CONTEXT, prefill_chunk, cache_tokens: CONTEXT };
-        Self { engine: Engine::new(program.clone(), limits), program }
+        let definition = FakeDefinition(Decoder::functions(VOCABULARY), Arc::downgrade(&program), limits);
+        let module = Module::new(Arc::new(definition), "fake".into(), None, None).unwrap();
+        let step = module.functions().find(|function| function.name() == "step").unwrap();
+        let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
+        context.register(&[module], &|_, _, _| Ok(())).unwrap();
+        Self { engine: Engine::new(Arc::new(context), step, limits), program }
     }
 
     pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {

@@ -126,7 +126,7 @@ pub fn convert(input: impl Into<Model>, output: impl AsRef<Path>, options: &Conv
         Files::Folder(folder) if format == Format::Gguf && folder.join("config.json").exists() => {
             export_model(&folder, &mut recoder, &mut conversion.warnings)?
         }
-        Files::Folder(path) | Files::Gguf(path) => {
+        Files::Folder(path) | Files::Single(path) => {
             recode_all(&ParameterIndex::from_path(&path, &LoadOptions::default(), &|| meter.repeat())?, &mut recoder)?
         }
         open => recode_all(&open.index(true)?, &mut recoder)?,

@@ -2,7 +2,7 @@
 
 use hotshoe_params::Format;
 
-/// `owner/name`, or `owner/name:TAG` for one of a repository's GGUF files.
+/// `owner/name`, or `owner/name:TAG` for one of a repository's GGUF or ONNX files.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Id<'a> {
     pub repository: &'a str,
@@ -14,8 +14,8 @@ impl<'a> Id<'a> {
         let (repository, tag) = text.split_once(':').map_or((text, None), |(repository, tag)| (repository, Some(tag)));
         let (owner, name) = repository.split_once('/')?;
         // `models/llama.gguf` is a mistyped path, which the hub need not hear of.
-        let is_file =
-            tag.is_none() && (Format::from_extension(name.as_ref()).is_some() || name.ends_with(".index.json"));
+        let has_extension = [".index.json", ".onnx"].iter().any(|extension| name.ends_with(extension));
+        let is_file = tag.is_none() && (Format::from_extension(name.as_ref()).is_some() || has_extension);
         (is_name(owner) && is_name(name) && tag != Some("") && !is_file).then_some(Self { repository, tag })
     }
 }

@@ -10,6 +10,7 @@ mod environment;
 mod gguf;
 mod http;
 mod id;
+mod onnx;
 mod snapshot;
 
 use std::{
@@ -47,7 +48,7 @@ pub fn is_id(text: &str) -> bool {
     Id::parse(text).is_some()
 }
 
-/// Brings what is needed of a model into the cache, and gives its folder or, for an id with a tag, its GGUF file.
+/// Brings what is needed of a model into the cache, and gives its folder or, for an id with a tag, that one file.
 ///
 /// A complete cached copy is used when the hub cannot say what is newest. `progress` is called on this thread many
 /// times a second, also while nothing arrives (with a `total` of 0 outside a file); its error ends the download.
@@ -94,6 +95,9 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
     let repository = id.repository;
     let ggufs = gguf::models(snapshot.names());
     if let Some(tag) = id.tag {
+        if onnx::is_model(tag) {
+            return onnx::get(snapshot, repository, tag);
+        }
         let parts = gguf::choose(&ggufs, repository, tag)?;
         let mut paths = parts.iter().map(|part| snapshot.get(part)).collect::<Result<Vec<_>>>()?;
         return Ok(paths.swap_remove(0));
@@ -108,6 +112,10 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
         bail!(InvalidArgument, "{repository} holds GGUF files; name one of: {}", gguf::choices(&ggufs, repository));
     }
     if needs == Needs::Weights {
+        if !snapshot.has(essential) && snapshot.names().any(onnx::is_model) {
+            let choices = onnx::choices(snapshot, repository);
+            bail!(InvalidArgument, "{repository} has no {essential}, but ONNX files that open as modules: {choices}");
+        }
         snapshot.get(CONFIG)?;
         hotshoe_models::check_folder(snapshot.folder())?;
     }

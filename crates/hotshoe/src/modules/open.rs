@@ -1,21 +1,68 @@
 //! Tells what kind of model a name stands for, and opens it.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use hotshoe_params::Format;
 use hotshoe_runtime::Definition;
 use hotshoe_tensor::bail;
 
+use super::LanguageDefinition;
 use crate::{
     Model, Result,
     model::{Files, Needs},
     progress::Report,
 };
 
+/// The tag of `ir_version`, the field that ONNX's writers put first.
+const ONNX_FIRST_BYTE: u8 = 0x08;
+
 pub(super) fn open(model: &Model, mmap: bool, report: Report) -> Result<Arc<dyn Definition>> {
-    match model.locate(Needs::Weights, report)? {
-        Files::Gguf(path) => open_onnx(&path, mmap),
-        _ => bail!(Unsupported, "{model} is no ONNX file"),
+    let files = model.locate(Needs::Weights, report)?;
+    match &onnx_files(&files)[..] {
+        [] => Ok(Arc::new(LanguageDefinition::open(model, &files, mmap)?)),
+        [only] => open_onnx(only, mmap),
+        several => {
+            let paths: Vec<_> = several.iter().map(|path| path.display().to_string()).collect();
+            bail!(InvalidArgument, "{model} holds several ONNX files; name one of: {}", paths.join(", "))
+        }
     }
+}
+
+/// The file if it is ONNX, or the ONNX files of a folder that has no weights of its own. Otherwise none.
+pub(crate) fn onnx_files(files: &Files) -> Vec<PathBuf> {
+    match files {
+        Files::Single(path) if is_onnx(path) => vec![path.clone()],
+        Files::Folder(folder) if !files_in(folder).any(|path| has_extension(&path, "safetensors")) => {
+            let all = files_in(folder).chain(files_in(&folder.join("onnx")));
+            let mut paths: Vec<_> = all.filter(|path| has_extension(path, "onnx")).collect();
+            paths.sort();
+            paths
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Goes by the extension where that is a known one, and otherwise by the contents.
+fn is_onnx(path: &Path) -> bool {
+    let mut first = [0];
+    has_extension(path, "onnx")
+        || Format::from_extension(path).is_none()
+            && path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
+            && first == [ONNX_FIRST_BYTE]
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 #[cfg(feature = "onnx")]

@@ -1,0 +1,145 @@
+//! A language model as a module: the functions `main` and `step` over its one compiled graph.
+
+use std::sync::Arc;
+
+use hotshoe_graph::{Graph, PAGE_TOKENS, Step};
+use hotshoe_runtime::{Axis, Control, FunctionSpec, Linked, Program, Signature, State, TensorSpec};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, bail, ensure, error};
+
+use crate::{Limits, turns::Turns};
+
+/// The ordinal of `main`. The other function is `step`.
+const MAIN: usize = 0;
+
+/// A language model within one context.
+pub struct Decoder {
+    graph: Arc<Graph>,
+    program: Arc<dyn Program>,
+    limits: Limits,
+    /// The KV cache of `step`, whose calls take turns.
+    state: Turns<Box<dyn State>>,
+}
+
+impl Decoder {
+    /// `main` and `step`, for logits of this width.
+    pub fn functions(vocabulary: usize) -> Vec<FunctionSpec> {
+        let function = |name: &str, arguments: &[(&str, &str)], rows: &str| {
+            let spec = |name: &str, dtype, shape| TensorSpec { name: name.into(), dtype, shape: Some(shape) };
+            let arguments =
+                arguments.iter().map(|&(name, axis)| spec(name, DType::I32, vec![Axis::Named(axis.into())]));
+            let logits = spec("logits", DType::F32, vec![Axis::Named(rows.into()), Axis::Fixed(vocabulary)]);
+            FunctionSpec {
+                name: name.into(),
+                signature: Signature { arguments: arguments.collect(), results: vec![logits] },
+            }
+        };
+        let step = [
+            ("tokens", "tokens"),
+            ("positions", "tokens"),
+            ("page_starts", "tokens"),
+            ("page_table", "pages"),
+            ("logit_rows", "logit_rows"),
+        ];
+        vec![function("main", &[("token_ids", "tokens")], "tokens"), function("step", &step, "logit_rows")]
+    }
+
+    /// `program` is compiled from `graph`, and follows the calling convention of [`Step`].
+    pub fn new(graph: Arc<Graph>, program: Arc<dyn Program>, limits: Limits) -> Self {
+        Self { graph, state: Turns::new("module", program.new_state(limits.pages())), program, limits }
+    }
+
+    /// Checks the arguments' values, and gives the shape of the logits.
+    fn check(&self, ordinal: usize, arguments: &[TensorView]) -> Result<[usize; 2]> {
+        let Limits { vocabulary, context, .. } = self.limits;
+        let count = arguments[0].shape()[0];
+        if ordinal == MAIN {
+            let fits = (1..=context).contains(&count);
+            ensure!(fits, InvalidArgument, "argument `token_ids` has {count} tokens, but must have 1 to {context}");
+            check_values("token_ids", &arguments[0], vocabulary)?;
+            return Ok([count, vocabulary]);
+        }
+        let [tokens, positions, page_starts, page_table, logit_rows] = arguments else {
+            bail!(Internal, "step was given {} arguments", arguments.len())
+        };
+        ensure!(count > 0, InvalidArgument, "argument `tokens` is empty, but must have at least 1 token");
+        for (name, argument) in [("positions", positions), ("page_starts", page_starts)] {
+            let found = argument.shape()[0];
+            ensure!(found == count, InvalidArgument, "argument `{name}` has {found} items, but `tokens` has {count}");
+        }
+        let listed = page_table.shape()[0];
+        check_values("tokens", tokens, vocabulary)?;
+        check_values("positions", positions, context)?;
+        check_values("page_table", page_table, self.limits.pages())?;
+        check_values("page_starts", page_starts, listed)?;
+        check_values("logit_rows", logit_rows, count)?;
+        for (&position, &start) in positions.as_slice::<i32>()?.iter().zip(page_starts.as_slice::<i32>()?) {
+            let needed = start as usize + position as usize / PAGE_TOKENS + 1;
+            ensure!(
+                needed <= listed,
+                InvalidArgument,
+                "argument `page_table` has {listed} pages, but position {position} from page start {start} needs {needed}"
+            );
+        }
+        Ok([logit_rows.shape()[0], vocabulary])
+    }
+
+    fn run(
+        &self,
+        ordinal: usize,
+        arguments: &[TensorView],
+        logits: &mut [TensorViewMut],
+        control: &Control,
+    ) -> Result<()> {
+        let program = (&self.graph, &*self.program);
+        if ordinal != MAIN {
+            return self.state.take(control.checkpoint, |state| control.run(program, arguments, logits, &mut **state));
+        }
+        // With a KV cache of its own, `main` leaves that of `step` alone, and its calls can overlap.
+        let tokens: &[u32] = bytemuck::cast_slice(arguments[0].as_slice::<i32>()?);
+        let pages: Vec<_> = (0..tokens.len().div_ceil(PAGE_TOKENS) as u32).collect();
+        let (mut state, mut step) = (self.program.new_state(pages.len()), Step::default());
+        let Limits { vocabulary, prefill_chunk, .. } = self.limits;
+        let rows = logits[0].as_mut_slice::<f32>()?.chunks_mut(prefill_chunk.saturating_mul(vocabulary));
+        for (index, (chunk, rows)) in tokens.chunks(prefill_chunk).zip(rows).enumerate() {
+            step.clear();
+            step.push_sequence(chunk, index * prefill_chunk, &pages, 0..chunk.len());
+            let shape = [chunk.len(), vocabulary];
+            let outputs = &mut [TensorViewMut::new(rows, &shape)?];
+            step.with_inputs(|inputs| control.run(program, inputs, outputs, &mut *state))?;
+        }
+        Ok(())
+    }
+}
+
+impl Linked for Decoder {
+    fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
+        let shape = self.check(ordinal, arguments)?;
+        let logits = Storage::filled(DType::F32.byte_len(&shape)?, |bytes| {
+            self.run(ordinal, arguments, &mut [TensorViewMut::from_bytes(DType::F32, &shape, bytes)?], control)
+        })?;
+        Ok(vec![Tensor::from_storage(DType::F32, &shape, logits)?])
+    }
+
+    fn call_into(
+        &self,
+        (ordinal, signature): (usize, &Signature),
+        arguments: &[TensorView],
+        results: &mut [TensorViewMut],
+        control: &Control,
+    ) -> Result<()> {
+        signature.results[0].check_room(&results[0], DType::F32, &self.check(ordinal, arguments)?)?;
+        self.run(ordinal, arguments, results, control)
+    }
+}
+
+fn check_values(name: &str, argument: &TensorView, end: usize) -> Result<()> {
+    let values = argument.as_slice::<i32>()?;
+    let is_bad = |&value: &i32| !usize::try_from(value).is_ok_and(|value| value < end);
+    values.iter().position(is_bad).map_or(Ok(()), |index| {
+        let value = values[index];
+        Err(error!(
+            InvalidArgument,
+            "argument `{name}` has {value} at index {index}, but its values must be at least 0 and below {end}"
+        ))
+    })
+}

@@ -1,0 +1,81 @@
+//! Shows what one call of a function ran, and where its time went.
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
+
+use hotshoe_runtime::{Control, Profile};
+
+use super::context::{check_arguments, with_views};
+use crate::{Context, Function, Result, Tensor};
+
+/// What [`Context::explain`] found. Its texts are for people, and change as the ops do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The settings that apply to the module, by name and with each default filled in.
+    pub options: Vec<(&'static str, String)>,
+    /// In the order of their first runs. An ONNX model has several where a shape or a branch depends on its data.
+    pub graphs: Vec<ExplainedGraph>,
+    /// Of the whole call, with what the host did between graphs and the cost of measuring.
+    pub time: Duration,
+}
+
+/// One graph of an [`Explanation`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExplainedGraph {
+    /// Its arguments and results.
+    pub signature: String,
+    /// The memory that its plan sets aside for intermediate values.
+    pub plan_bytes: usize,
+    /// How often the call ran it.
+    pub runs: usize,
+    /// In order.
+    pub ops: Vec<ExplainedOp>,
+}
+
+/// One op of an [`ExplainedGraph`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExplainedOp {
+    /// Such as `matmul`.
+    pub kind: &'static str,
+    /// Such as `%3: float32[tokens, 2] = matmul(x, @w)`.
+    pub text: String,
+    /// Over all runs of its graph.
+    pub time: Duration,
+}
+
+impl Context {
+    /// Calls `function` on this thread, times each op, and drops the results.
+    ///
+    /// The first call with new shapes also compiles for them and touches new memory, so time a later one.
+    pub fn explain(&self, function: &Function, arguments: &[Tensor]) -> Result<Explanation> {
+        check_arguments(function, arguments)?;
+        let profiles = RefCell::default();
+        let control = Control { checkpoint: &|| Ok(()), profiles: Some(&profiles) };
+        let time = with_views(arguments, control.checkpoint, |arguments| {
+            let start = Instant::now();
+            self.0.call(function, arguments, &control).map(|_| start.elapsed())
+        })?;
+        let graphs = profiles.into_inner().into_iter().map(explain_graph).collect();
+        Ok(Explanation { options: self.0.options(function)?, graphs, time })
+    }
+}
+
+fn explain_graph(Profile { graph, arena_bytes, runs, times }: Profile) -> ExplainedGraph {
+    let declare = |(name, id)| format!("{name}: {}", graph.describe(&graph.value(id).ty));
+    let arguments: Vec<_> = graph.inputs().map(declare).collect();
+    let results: Vec<_> = graph.outputs().iter().map(|(name, id)| declare((name, *id))).collect();
+    let ops = graph.nodes().iter().zip(times);
+    ExplainedGraph {
+        signature: format!("({}) -> ({})", arguments.join(", "), results.join(", ")),
+        plan_bytes: arena_bytes,
+        runs,
+        ops: ops
+            .map(|(node, time)| ExplainedOp { kind: node.op.name(), text: graph.describe_node(node), time })
+            .collect(),
+    }
+}
