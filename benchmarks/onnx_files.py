@@ -5,6 +5,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
@@ -15,6 +16,8 @@ DOWNLOADS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 EXPORTS = ["resnet18", "vit", "distilgpt2"]
+# A model, sample inputs by name, the names of its outputs, and the open axes of both.
+Exportable = tuple[Any, dict[str, Any], list[str], dict[str, dict[int, str]]]
 
 
 def onnx_file(name: str) -> Path:
@@ -44,29 +47,34 @@ def export(name: str, path: Path, *, dynamo: bool, tiny: bool = False) -> None:
     model, inputs, outputs, axes = {"resnet18": _resnet, "vit": _vit, "distilgpt2": _gpt2}[name](tiny)
 
     class Flat(torch.nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             self.model = model
 
-        def forward(self, *arguments):
+        def forward(self, *arguments: torch.Tensor) -> Any:
             return _step(self.model, *arguments) if name == "distilgpt2" else self.model(*arguments).logits
 
+    options: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
     if dynamo:
         shapes = tuple(dict.fromkeys(axes[key], torch.export.Dim.DYNAMIC) for key in inputs)
-        options = {"dynamic_shapes": (shapes,), "external_data": False, "verbose": False}
+        options |= {"dynamic_shapes": (shapes,), "external_data": False, "verbose": False}
     else:
-        options = {"dynamic_axes": axes, "opset_version": 17}
+        options |= {"dynamic_axes": axes, "opset_version": 17}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        names = {"input_names": list(inputs), "output_names": outputs}
-        torch.onnx.export(Flat().eval(), tuple(inputs.values()), path, dynamo=dynamo, **names, **options)
+        torch.onnx.export(Flat().eval(), tuple(inputs.values()), path, dynamo=dynamo, **options)
 
 
-def _resnet(tiny):
+def _resnet(tiny: bool) -> Exportable:
     """ResNet-18's layers, with random weights and statistics."""
     import torch
     import transformers
 
-    sizes = {"embedding_size": 8, "hidden_sizes": [8, 16, 24, 32], "depths": [1, 2, 1, 1], "num_labels": 10}
+    sizes: dict[str, Any] = {
+        "embedding_size": 8,
+        "hidden_sizes": [8, 16, 24, 32],
+        "depths": [1, 2, 1, 1],
+        "num_labels": 10,
+    }
     sizes = sizes if tiny else {"hidden_sizes": [64, 128, 256, 512], "depths": [2, 2, 2, 2], "num_labels": 1000}
     model = transformers.ResNetForImageClassification(transformers.ResNetConfig(layer_type="basic", **sizes))
     for norm in (layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)):
@@ -76,12 +84,17 @@ def _resnet(tiny):
     return model, {"pixel_values": torch.randn(2, 3, 224, 224)}, ["logits"], axes
 
 
-def _vit(tiny):
+def _vit(tiny: bool) -> Exportable:
     import torch
     import transformers
 
     if tiny:
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+        sizes: dict[str, Any] = {
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "intermediate_size": 48,
+        }
         config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=10, initializer_range=0.2, **sizes)
         model = transformers.ViTForImageClassification(config)
     else:
@@ -90,7 +103,7 @@ def _vit(tiny):
     return model, {"pixel_values": torch.randn(2, 3, side, side)}, ["logits"], axes
 
 
-def _gpt2(tiny):
+def _gpt2(tiny: bool) -> Exportable:
     import torch
     import transformers
 
@@ -116,11 +129,11 @@ def _gpt2(tiny):
     return model, inputs, ["logits", *(f"present.{part}" for part in parts)], axes
 
 
-def _step(model, input_ids, attention_mask, position_ids, *past):
+def _step(model: Any, input_ids: Any, attention_mask: Any, position_ids: Any, *past: Any) -> tuple[Any, ...]:
     """A language model's step, with its cache as plain tensors."""
     import transformers
 
-    cache = transformers.DynamicCache()
+    cache: Any = transformers.DynamicCache()
     for layer in range(len(past) // 2):
         cache.update(past[2 * layer][:, :, :1], past[2 * layer + 1][:, :, :1], layer)
         cache.layers[layer].keys, cache.layers[layer].values = past[2 * layer : 2 * layer + 2]

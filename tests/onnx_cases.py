@@ -3,13 +3,12 @@
 import tempfile
 from pathlib import Path
 
+import hotshoe as hs
 import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-
-import hotshoe as hs
 
 DRIVERS = ["cpu", "reference"]
 # The newest that ONNX Runtime accepts is older than the newest that the onnx package writes.

@@ -7,13 +7,12 @@ import pickle
 import warnings
 from pathlib import Path
 
+import hotshoe as hs
 import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx_cases import DRIVERS, assert_same, run
-
-import hotshoe as hs
 
 ROOT = Path(__file__).parent.parent
 Case = collections.namedtuple("Case", ["name", "model", "data_sets", "rtol", "atol"])

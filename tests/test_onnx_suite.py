@@ -1,6 +1,7 @@
 """ONNX's node suite: each case passes or is refused, and none is answered wrongly. Select cases with `-k`."""
 
 import onnx_suite
+import onnx_table
 import pytest
 
 # A refusal is not a skip, so `scripts/onnx-operators NAME` is the way to see which cases are refused, and why.
@@ -13,3 +14,7 @@ def test_case(name):
 
 def test_enough_cases_pass():
     assert sum(onnx_suite.refusal(name) is None for name in onnx_suite.cases()) >= 1700
+
+
+def test_the_table_in_the_docs_is_current():
+    assert onnx_table.PAGE.read_text() == onnx_table.page(), "run scripts/onnx-operators"

@@ -9,6 +9,7 @@ use super::{
     order,
     proto::{self, kind},
     scope::{Frame, Scope},
+    sequences,
     tensors::Tensors,
     types::{self, Packed},
 };
@@ -65,8 +66,9 @@ impl<'p> Loader<'p> {
         self.nodes(&graph.nodes, &mut scope, &mut nodes)?;
         let outputs = graph.outputs.iter().map(|output| self.spend(output.name.len()).and(scope.output(&output.name)));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let nodes = order::sorted(nodes, &outputs)?;
-        Ok((Block::new(inputs, nodes, outputs, specs), initializers))
+        sequences::dissolve(&mut nodes, |bytes| self.spend(bytes))?;
+        let block = Block::new(inputs, order::sorted(nodes, &outputs)?, outputs, specs);
+        sequences::check_dissolved(&block).map(|()| (block, initializers))
     }
 
     /// Widening keeps the numbers but not their type's range, so refuses every use that could tell the difference.

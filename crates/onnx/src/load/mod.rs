@@ -7,6 +7,7 @@ mod order;
 mod parameters;
 mod proto;
 mod scope;
+mod sequences;
 mod tensors;
 mod types;
 

@@ -65,6 +65,7 @@ fn structural_inputs(node: &Node) -> Range<usize> {
         "ConstantOfShape" | "Range" | "If" | "MelWeightMatrix" => 0..5,
         "BlackmanWindow" | "HammingWindow" | "HannWindow" => 0..1,
         "Loop" => 0..2,
+        "SequenceAt" | "SequenceLength" | "ConcatFromSequence" => 1..3,
         "Reshape" | "Expand" | "Tile" | "Slice" | "Squeeze" | "Unsqueeze" | "Split" | "Pad" | "Resize" | "Upsample" => {
             1..5
         }

@@ -77,8 +77,8 @@ impl Session {
         const LARGEST_GUESS: usize = 64 << 20;
         let mut values = Values::new(&self.stored);
         for (&name, spec) in self.model.main.inputs.iter().zip(&self.model.function.signature.arguments) {
-            let sizes = spec.shape.iter().flatten().map(|axis| if let Axis::Fixed(size) = axis { *size } else { 1 });
-            let shape: Vec<_> = sizes.collect();
+            let Some(axes) = &spec.shape else { return Ok(()) };
+            let shape: Vec<_> = axes.iter().map(|axis| if let Axis::Fixed(size) = axis { *size } else { 1 }).collect();
             let Ok(bytes @ ..LARGEST_GUESS) = spec.dtype.byte_len(&shape) else { return Ok(()) };
             values.set(
                 name,
@@ -120,11 +120,15 @@ impl Linked for Session {
         lock(&self.idle_states).extend(run.state);
 
         let mut tensors: Vec<Tensor> = Vec::with_capacity(main.outputs.len());
-        for result in results? {
-            tensors.push(match result {
+        for (result, spec) in results?.into_iter().zip(&self.model.function.signature.results) {
+            let tensor = match result {
                 Held::Computed(tensor) if tensors.iter().all(|other| other.data_ptr() != tensor.data_ptr()) => tensor,
                 shared => shared.copied()?,
-            });
+            };
+            // Only the dtype: exporters often declare the sizes that they happened to trace.
+            let (name, declared, found) = (&spec.name, spec.dtype, tensor.dtype());
+            ensure!(found == declared, Malformed, "the output `{name}` is declared as {declared}, but is {found}");
+            tensors.push(tensor);
         }
         Ok(tensors)
     }
