@@ -3,6 +3,8 @@
 mod elementwise;
 mod folds;
 mod movement;
+mod products;
+mod timing;
 
 use std::sync::Arc;
 
