@@ -31,6 +31,6 @@ pub use index::ParameterIndex;
 pub use load::LoadOptions;
 pub use metadata::{Metadata, MetadataArray, MetadataValue};
 pub use npy::load_npy;
-pub use save::SaveOptions;
 pub use provider::{Provider, SharedIndex, Span};
+pub use save::SaveOptions;
 pub use text::{read_json, read_text};
