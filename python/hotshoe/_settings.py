@@ -26,6 +26,8 @@ class Settings:
     """The most prompt tokens in one step."""
     threads: int | None = None
     """By default, the cores that affinity and the cgroup quota allow."""
+    fuse: bool = True
+    """False runs an ONNX graph without fusing its ops, for debugging."""
     mmap: bool = True
     """Maps the model's files while loading; false reads them into memory."""
 

@@ -8,7 +8,7 @@ use std::{
 use hotshoe::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
-use crate::error::Raise;
+use crate::{error::Raise, threads};
 
 /// Taking the GIL costs 5 ms when another thread is busy, so signals are looked for no more often than this.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -24,10 +24,7 @@ thread_local! {
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     // A loop in C, such as `list(stream)`, makes many short calls and never looks for signals itself.
     py.check_signals()?;
-    let threading = py.import("threading")?;
-    let is_main =
-        threading.call_method0("get_ident")?.eq(threading.call_method0("main_thread")?.getattr("ident")?)?;
-    NEXT_CHECK.set(is_main.then(|| Instant::now() + INTERVAL));
+    NEXT_CHECK.set(threads::is_main(py)?.then(|| Instant::now() + INTERVAL));
     let result = py.detach(|| hotshoe_cli::catch_panic(work)).and_then(|result| result);
     RAISED.take().map_or_else(|| result.or_raise(py), Err)
 }

@@ -8,12 +8,14 @@ mod error;
 mod generator;
 mod interrupt;
 mod model;
+mod modules;
 mod npy;
 mod options;
 mod parameters;
 mod settings;
 mod stream;
 mod tensor;
+mod threads;
 mod tokenizer;
 
 use pyo3::prelude::*;
@@ -38,6 +40,11 @@ mod _hotshoe {
     #[pymodule_export]
     use crate::parameters::{FileHandle, ParameterEntry, ParameterIndex, ParameterProvider};
 
+    #[pymodule_export]
+    use crate::modules::{
+        Buffer, Context, Function, Instance, Invocation, Module, Results, check_policy, create_io_parameters_module,
+    };
+
     /// Runs the command line and gives its exit status.
     #[pyfunction]
     fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
@@ -46,6 +53,7 @@ mod _hotshoe {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::threads::register_hooks(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("DTYPES", hotshoe::DType::ALL.iter().map(|dtype| dtype.name()).collect::<Vec<_>>())
     }

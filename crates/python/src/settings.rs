@@ -9,7 +9,7 @@ use crate::{
 };
 
 const SETTINGS: &[&str] =
-    &["backend", "weights", "quantize_activations", "kv_cache", "context", "prefill_chunk", "threads", "mmap"];
+    &["backend", "weights", "quantize_activations", "kv_cache", "context", "prefill_chunk", "threads", "fuse", "mmap"];
 
 /// `base`, which is an `hs.Settings`, with `keywords` laid over it.
 pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound<PyDict>>) -> PyResult<Settings> {
@@ -34,6 +34,7 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "context" => settings.context = Some(setting.count()?),
             "prefill_chunk" => settings.prefill_chunk = Some(setting.count()?),
             "threads" => settings.threads = Some(setting.count()?),
+            "fuse" => settings.fuse = setting.flag()?,
             _ => settings.mmap = setting.flag()?,
         }
         Ok(())
@@ -54,6 +55,7 @@ pub fn normalize_settings<'py>(values: &Bound<'py, PyDict>) -> PyResult<Bound<'p
     values.set_item("context", settings.context)?;
     values.set_item("prefill_chunk", settings.prefill_chunk)?;
     values.set_item("threads", settings.threads)?;
+    values.set_item("fuse", settings.fuse)?;
     values.set_item("mmap", settings.mmap)?;
     Ok(values)
 }

@@ -122,6 +122,7 @@ pub fn import<'py>(array: &Bound<'py, PyAny>, fields: &Bound<'py, PyAny>) -> PyR
 
 /// The fields that both interfaces have. `protocol` names the one that is meant, in errors.
 pub fn export<'py>(py: Python<'py>, tensor: &hotshoe::Tensor, protocol: &str) -> PyResult<Bound<'py, PyDict>> {
+    tensor.check_usage(hotshoe::BufferUsage::MAPPING).or_raise(py)?;
     let (fields, dtype) = (PyDict::new(py), tensor.dtype());
     let strides = (!tensor.is_contiguous()).then(|| PyTuple::new(py, tensor.strides())).transpose()?;
     fields.set_item("version", 3)?;

@@ -121,6 +121,7 @@ pub unsafe fn export(this: Bound<Tensor>, view: *mut ffi::Py_buffer, flags: c_in
         &mut *view
     };
     let (py, tensor, wants) = (this.py(), &this.get().0, |flag| flags & flag == flag);
+    tensor.check_usage(hotshoe::BufferUsage::MAPPING).or_raise(py)?;
     let (dtype, device) = (tensor.dtype(), tensor.device());
     if device != Device::Cpu {
         return Err(super::not_on_cpu(py, device));

@@ -1,6 +1,6 @@
 //! A tensor's elements as Python's own numbers.
 
-use hotshoe::{DType, Device, Element};
+use hotshoe::{BufferUsage, DType, Device, Element};
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyList};
 
 use crate::{
@@ -28,7 +28,10 @@ fn lists_of<'py, T: Element, N: IntoPyObject<'py>>(
 }
 
 fn on_cpu(tensor: &hotshoe::Tensor) -> hotshoe::Result<hotshoe::Tensor> {
-    if tensor.device() == Device::Cpu {
+    if tensor.usage() != BufferUsage::ALL {
+        // Reading needs `mapping`, but not the `transfer` that widening would ask for.
+        hotshoe::Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes()?.to_vec())
+    } else if tensor.device() == Device::Cpu {
         Ok(tensor.clone())
     } else {
         tensor.to_device_with_interrupt(Device::Cpu, &interrupt::check)

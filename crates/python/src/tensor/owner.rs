@@ -2,7 +2,9 @@
 
 use std::{mem::ManuallyDrop, ptr};
 
-use pyo3::{ffi, prelude::*};
+use pyo3::ffi;
+
+use crate::threads;
 
 /// Drops its value with the GIL held. Once the interpreter is shutting down, it may leave the value alone instead.
 ///
@@ -18,7 +20,7 @@ impl<T> Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         let value = ManuallyDrop::new(self.0.take());
-        Python::try_attach(|_| {
+        threads::attached(|_| {
             // The last view may go while an exception unwinds, and a deleter may call Python, which needs none set.
             let [mut class, mut error, mut traceback] = [ptr::null_mut(); 3];
             // SAFETY: the GIL is held.

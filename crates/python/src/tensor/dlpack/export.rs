@@ -33,6 +33,7 @@ pub fn export<'py>(py: Python<'py>, tensor: &hotshoe::Tensor, request: Request) 
     let tensor = if is_copied {
         detached(py, || tensor.to_device_with_interrupt(device, &interrupt::check))?
     } else {
+        tensor.check_usage(hotshoe::BufferUsage::MAPPING).or_raise(py)?;
         tensor.clone()
     };
     if let Some(consumer) = consumer {
