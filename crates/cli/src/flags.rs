@@ -44,13 +44,16 @@ pub struct ModelFlags {
     /// The most threads in a step [default: the cores that affinity and the cgroup quota allow]
     #[arg(short, long, help_heading = SETTINGS, value_name = "N")]
     threads: Option<usize>,
+    /// Fuse an ONNX graph's ops; false runs them one by one, for debugging [default: true]
+    #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    fuse: Option<bool>,
     /// Map the model's files while loading; false reads them into memory [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     mmap: Option<bool>,
 }
 
 impl ModelFlags {
-    pub fn load(&self) -> Result<Generator> {
+    pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         settings.backend = self.backend.unwrap_or(settings.backend);
         settings.weights = self.weights;
@@ -59,11 +62,18 @@ impl ModelFlags {
         settings.context = self.context;
         settings.prefill_chunk = self.prefill_chunk;
         settings.threads = self.threads;
+        settings.fuse = self.fuse.unwrap_or(settings.fuse);
         settings.mmap = self.mmap.unwrap_or(settings.mmap);
+        settings
+    }
 
-        let model = self.revision.iter().fold(Model::from(&self.model), Model::revision);
+    pub fn model(&self) -> Model {
+        self.revision.iter().fold(Model::from(&self.model), Model::revision)
+    }
+
+    pub fn load(&self) -> Result<Generator> {
         let display = ProgressDisplay::default();
-        Generator::load_with_progress(model, &settings, &|progress| {
+        Generator::load_with_progress(self.model(), &self.settings(), &|progress| {
             display.show(progress);
             Ok(())
         })

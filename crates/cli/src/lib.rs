@@ -3,10 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod call;
 mod chat;
 mod convert;
 mod devices;
+mod explain;
 mod flags;
+mod function;
 mod input;
 mod inspect;
 mod output;
@@ -26,7 +29,7 @@ use hotshoe::{Error, ErrorKind};
 use crate::output::Failure;
 pub use crate::progress::ProgressDisplay;
 
-/// Runs language models from the files that you already have.
+/// Runs language models and ONNX graphs from the files that you already have.
 #[derive(Parser)]
 #[command(name = "hotshoe", version, arg_required_else_help = true)]
 enum Command {
@@ -38,6 +41,10 @@ enum Command {
     Bench(bench::Bench),
     /// Measure how well a model predicts a text
     Perplexity(perplexity::Perplexity),
+    /// Call a function of an ONNX graph or a language model, with npy files
+    Call(call::Call),
+    /// Show a model's options, graph and plan, and the time that each op takes
+    Explain(explain::Explain),
     /// List the tensors and metadata of a weight file
     Inspect(inspect::Inspect),
     /// Write weights in another format or type
@@ -60,6 +67,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Chat(chat) => chat.run(),
         Command::Bench(bench) => bench.run(),
         Command::Perplexity(perplexity) => perplexity.run(),
+        Command::Call(call) => call.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Convert(convert) => convert.run(),
         Command::Devices(devices) => devices.run(),
