@@ -1,6 +1,6 @@
 //! Classification losses.
 
-use hotshoe_graph::Binary;
+use hotshoe_graph::{Binary, Unary};
 use hotshoe_tensor::{DType, Result, bail, ensure};
 
 use super::{Operation, Operator, Outputs};
@@ -14,7 +14,10 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn cross_entropy<'t>(op: &Operation<'t>) -> Outputs<'t> {
     let scores = op.input(0)?;
     let shifted = scores.sub(scores.reduce(Binary::Max, &[1])?)?;
-    let logs = shifted.sub(shifted.exp()?.sum(&[1])?.log()?)?;
+    // The best class's 1 stays out of the sum, where it would drown a small loss.
+    let best = shifted.equal(0.0)?.cast(scores.dtype())?;
+    let others = shifted.exp()?.sub(best)?.sum(&[1])?.add(best.sum(&[1])?.sub(1.0)?)?;
+    let logs = shifted.sub(others.unary(Unary::Log1p)?)?;
     Ok(vec![loss(op, logs)?, logs])
 }
 

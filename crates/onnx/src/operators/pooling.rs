@@ -71,7 +71,14 @@ fn average_pool<'t>(op: &Operation<'t>) -> Outputs<'t> {
     let counts_padding = op.flag("count_include_pad")?.unwrap_or(false);
     let mut counts = input.like(1.0)?;
     for ((&length, mut window), slide) in split_shape(input)?.2.iter().zip(windows.iter().copied()).zip(slides) {
-        // What overhangs the padding, by `ceil_mode`, never counts.
+        // What overhangs the padding, by `ceil_mode`, does not count in PyTorch and ONNX Runtime, but does in ONNX's
+        // reference. Exports mean the former, and have no dilations.
+        let is_unclear = counts_padding && window.dilation > 1 && slide.overhangs(window, length);
+        ensure!(
+            !is_unclear,
+            Unsupported,
+            "`count_include_pad` is not supported where `ceil_mode` lets a dilated window overhang the padding"
+        );
         let [before, after] = if counts_padding { slide.padding(length) } else { [0, 0] };
         window.padding -= before;
         let taps = input.like(1.0)?.broadcast_to(&[before + length + after])?.pool(Binary::Add, 0, window)?;

@@ -167,11 +167,11 @@ fn read_stretches(op: &Operation, crops: bool) -> Result<Vec<Stretch>> {
 }
 
 impl Resizer {
-    /// A position that misses a pixel's centre or edge only by the rounding of a float32 scale counts as on it.
+    /// A position that float32 cannot tell from a pixel's centre or edge is on it, as in runtimes that compute in that.
     fn position(&self, stretch: &Stretch, index: usize) -> f64 {
         let position = (self.mapping)(stretch, index as f64);
-        let (mark, slack) = ((2.0 * position).round() / 2.0, (position.abs() + 1.0) * f64::from(f32::EPSILON) / 2.0);
-        if (position - mark).abs() <= slack.min(1e-3) { mark } else { position }
+        let rounded = f64::from((position + 0.5) as f32) - 0.5;
+        if (2.0 * rounded).fract() == 0.0 && (rounded - position).abs() < 1e-3 { rounded } else { position }
     }
 
     fn along<'t>(&self, input: Array<'t>, stretch: &Stretch) -> Result<Array<'t>> {

@@ -49,6 +49,12 @@ impl Slide {
         self.split((last_start + self.reach()).saturating_sub(length.max(1)))
     }
 
+    /// Whether the last place of `window` ends beyond the padding of an axis of this `length`.
+    pub fn overhangs(self, window: Window, length: usize) -> bool {
+        let [before, after] = self.padding(length);
+        window.places.saturating_sub(1) * self.stride + self.reach() > before + length + after
+    }
+
     /// With `ceil_mode`, a last place may overhang the padding, unless it would start there.
     pub fn window(self, length: usize, ceil_mode: bool) -> Result<Window> {
         let (Self { size, stride, dilation, .. }, [padding, after]) = (self, self.padding(length));
