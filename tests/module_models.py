@@ -108,5 +108,5 @@ def run_script(folder, source):
     """
     command = [sys.executable, "-c", textwrap.dedent(prelude) + textwrap.dedent(source)]
     ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=PATIENCE)
-    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.returncode == 0 and not ended.stderr, ended
     return ended.stdout.strip()

@@ -37,6 +37,21 @@ def test_ctrl_c_ends_each_wait_but_not_the_invocation(folder):
     assert run_script(folder, script).splitlines() == 6 * ["False [3.0]"]
 
 
+@posix_only
+def test_ctrl_c_ends_a_registration_and_adds_nothing(folder, smollm2):
+    script = f"""
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        modules = [hs.Module.load({str(smollm2)!r}, name=f"m{{n}}", weights="q4_k") for n in range(20)]
+        try:
+            threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+            context.register_modules(modules)
+        except KeyboardInterrupt:
+            print(context.lookup_module_by_name("m0"), context.call(count, [THRICE, ZERO])[0].tolist())
+    """
+    assert run_script(folder, script) == "None [3.0]"
+
+
 EXITS = {
     "running, queued and dependent": """
         running = [context.invoke(count, [FOREVER.copy(), ZERO.copy()]) for _ in range(40)]
@@ -62,6 +77,18 @@ EXITS = {
                 await asyncio.gather(*(context.invoke(count, [THRICE, ZERO.copy()]) for _ in range(20)))
                 started.set()
         threading.Thread(target=lambda: asyncio.run(main()), daemon=True).start()
+        started.wait()
+    """,
+    "in the midst of an await on a daemon thread": """
+        import asyncio, threading, time
+        started = threading.Event()
+        class Loop(asyncio.SelectorEventLoop):
+            def create_future(self):
+                started.set()
+                while True:
+                    time.sleep(0.001)
+        endless = context.invoke(count, [FOREVER, ZERO])
+        threading.Thread(target=Loop().run_until_complete, args=(endless,), daemon=True).start()
         started.wait()
     """,
     "called on daemon threads": """

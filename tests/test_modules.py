@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import hotshoe as hs
@@ -159,6 +160,7 @@ def test_results_are_a_sequence_with_names(pair):
     total, difference = results
     assert_array_equal(total, 4 * X, strict=True)
     assert_array_equal(difference, -2 * X, strict=True)
+    assert isinstance(results, Sequence) and (results.index(difference), results.count(total)) == (1, 1)
     assert len(results) == 2 and results.keys() == ["sum", "difference"]
     assert results[0] is results["sum"] is total and results[-1] is results[np.int64(1)] is difference
     assert results[::-1] == tuple(reversed(results)) == (difference, total)

@@ -1,5 +1,6 @@
 """Runs language models inside your process, from the files that you already have. Start with `Generator`."""
 
+from . import _awaiting
 from ._completion import Chunk, Completion, TokenLogprobs, Usage
 from ._device import Device, DeviceInfo
 from ._dtype import DType
@@ -96,6 +97,8 @@ __all__ = [
     "load_npy",
     "save_npy",
 ]
+
+_awaiting.install()
 
 # A traceback names an error by its module, which should be the one to import it from.
 for _error in [Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:

@@ -1,26 +1,57 @@
-"""`await invocation`. Imported on first use, since importing asyncio is slow."""
+"""The methods that make an `Invocation` a coroutine.
 
-import asyncio
+asyncio would wrap a mere awaitable in a coroutine of its own, which keeps quiet if it is cancelled before its first
+step. They are not Rust, because an exiting interpreter may end a daemon thread in any Python code, and with Rust code
+beneath it that ends the process. They import asyncio late, because that is slow.
+"""
+
 import contextlib
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NoReturn
 
 from ._hotshoe import Invocation, Results
 
 
-def wait(invocation: Invocation) -> Generator[Any, None, Results]:
+def install() -> None:
+    for method in __await__, send, throw:
+        setattr(Invocation, method.__name__, method)
+
+
+def __await__(self: Invocation) -> Generator[Any, None, Results]:
     """Suspends the running task until the invocation ends, and gives its results."""
+    import asyncio
+
     try:
-        if not invocation.done():
-            yield suspension(invocation)
+        if not self.done():
+            yield _suspension(self)
     except asyncio.CancelledError:
-        invocation.abort()
+        self.abort()
         raise
-    return invocation.result()
+    return self.result()
 
 
-def suspension(invocation: Invocation) -> object:
+def send(self: Invocation, value: None, /) -> object:
+    """One step of a task whose coroutine this is."""
+    if self.done():
+        raise StopIteration(self.result())
+    return _suspension(self)
+
+
+def throw(self: Invocation, error: BaseException | type[BaseException], /) -> NoReturn:
+    """Raises `error`, and aborts the invocation if it is a cancellation."""
+    import asyncio
+
+    try:
+        raise error
+    except asyncio.CancelledError:
+        self.abort()
+        raise
+
+
+def _suspension(invocation: Invocation) -> object:
     """What a coroutine yields to its task in order to be resumed when the invocation ends."""
+    import asyncio
+
     loop = asyncio.get_running_loop()
     ended = loop.create_future()
 
@@ -34,12 +65,3 @@ def suspension(invocation: Invocation) -> object:
 
     invocation._on_done(notify)
     return next(ended.__await__())
-
-
-def interrupt(invocation: Invocation, error: BaseException | type[BaseException]) -> None:
-    """Raises what a task throws into an invocation that is its coroutine."""
-    try:
-        raise error
-    except asyncio.CancelledError:
-        invocation.abort()
-        raise

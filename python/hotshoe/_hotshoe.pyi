@@ -50,7 +50,7 @@ _Model: TypeAlias = str | os.PathLike[str] | _OpenFile | int
 _Objects: TypeAlias = Sequence[Mapping[str, Any] | _PydanticModel]
 _TokenIds: TypeAlias = Iterable[SupportsIndex]
 _Spans: TypeAlias = Iterable[tuple[str, SupportsIndex, SupportsIndex, SupportsIndex]]
-_Arrays: TypeAlias = Sequence[object] | Mapping[str, object] | Results
+_Arrays: TypeAlias = Sequence[object] | Mapping[str, object]
 _Parameters: TypeAlias = ParameterIndex | ParameterProvider | str | os.PathLike[str]
 _T = TypeVar("_T")
 
@@ -380,7 +380,8 @@ class Invocation:
     def close(self) -> None: ...
 
 @final
-class Results:
+class Results(Sequence[Tensor]):
+    def index(self, *args: Any) -> int: ...
     def keys(self) -> list[str]: ...
     def values(self) -> list[Tensor]: ...
     def items(self) -> list[tuple[str, Tensor]]: ...

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Flag, StrEnum
-from typing import NoReturn, Self
+from typing import NoReturn, Self, cast
 
 from . import _hotshoe
 from ._dtype import DType
@@ -45,7 +45,7 @@ class BufferUsage(Flag):
     @classmethod
     def _missing_(cls, value: object) -> Self:
         if isinstance(value, int) and 0 <= value <= cls.all.value:
-            return super()._missing_(value)
+            return cast(Self, super()._missing_(value))
         names = {name.strip().lower() for name in str(value).split("|")}
         if not names <= cls.__members__.keys():
             raise InvalidArgumentError(

@@ -54,6 +54,7 @@ mod _hotshoe {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         crate::threads::register_hooks(module.py())?;
+        pyo3::types::PySequence::register::<Results>(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("DTYPES", hotshoe::DType::ALL.iter().map(|dtype| dtype.name()).collect::<Vec<_>>())
     }

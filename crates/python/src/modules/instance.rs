@@ -40,8 +40,8 @@ impl Instance {
 #[pyfunction]
 #[pyo3(signature = (instance, *providers))]
 pub fn create_io_parameters_module(instance: &Bound<PyAny>, providers: &Bound<PyTuple>) -> PyResult<Module> {
-    let instance = instance_of::<Instance>(Argument::new("instance", instance))?;
+    let instance = &instance_of::<Instance>(Argument::new("instance", instance))?.get().0;
     let providers = Argument::new("providers", providers)
         .each("providers", |provider| Ok(instance_of::<ParameterProvider>(provider)?.get().0.clone()))?;
-    Ok(Module::new(hotshoe::create_io_parameters_module(&instance.get().0, &providers)))
+    Ok(Module::new(hotshoe::create_io_parameters_module(instance, &providers), instance.settings().clone()))
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hotshoe::{Result, Tensor};
-use pyo3::{exceptions::PyStopIteration, prelude::*};
+use pyo3::prelude::*;
 
 use super::{Optional, Results};
 use crate::{
@@ -103,28 +103,7 @@ impl Invocation {
         })
     }
 
-    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        awaiting(this.py())?.call_method1("wait", (this,))
-    }
-
-    /// With `throw` and `close`, this makes an invocation a coroutine. asyncio would wrap a mere awaitable in one of its
-    /// own, which keeps quiet if it is cancelled before its first step.
-    #[pyo3(signature = (_value, /))]
-    fn send<'py>(this: &Bound<'py, Self>, _value: Py<PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
-        if this.get().done() {
-            return Err(PyStopIteration::new_err((Py::new(py, this.get().result(py, None)?)?,)));
-        }
-        awaiting(py)?.call_method1("suspension", (this,))
-    }
-
-    /// How a task that is cancelled aborts the invocation.
-    #[pyo3(signature = (error, /))]
-    fn throw<'py>(this: &Bound<'py, Self>, error: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        awaiting(this.py())?.call_method1("interrupt", (this, error))
-    }
-
-    /// The same as `abort`.
+    /// The same as `abort`. A coroutine's other methods are in `_awaiting.py`.
     fn close(&self, py: Python) {
         self.abort(py);
     }
@@ -137,10 +116,6 @@ impl Invocation {
         };
         format!("<hotshoe.Invocation of {}, {status}>", self.function)
     }
-}
-
-fn awaiting(py: Python) -> PyResult<Bound<PyModule>> {
-    py.import("hotshoe._awaiting")
 }
 
 /// A time in seconds. One too long to count is no limit.

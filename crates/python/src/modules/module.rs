@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hotshoe::{LoadOptions, ModuleOptions};
+use hotshoe::{LoadOptions, ModuleOptions, Settings};
 use pyo3::{
     exceptions::PyTypeError,
     prelude::*,
@@ -27,8 +27,8 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(inner: hotshoe::Module) -> Self {
-        Self { inner, short_way: ShortWay::default() }
+    pub fn new(inner: hotshoe::Module, settings: Settings) -> Self {
+        Self { inner, short_way: ShortWay::private(settings) }
     }
 
     /// A module that `context` has registered.
@@ -69,14 +69,14 @@ impl Module {
             options.settings = Some(settings::settings(model.py(), settings, keywords)?);
         }
         let sources = parameters.map(Source::list).transpose()?.unwrap_or_default();
-        let mmap = options.settings.as_ref().is_none_or(|settings| settings.mmap);
+        let settings = options.settings.clone().unwrap_or_default();
         model::open(model, revision, |model, progress| {
             let module = hotshoe::Module::load_with_progress(model, &options, progress)?;
             let scope = options.scope.as_deref().unwrap_or(module.name());
-            let providers = sources.into_iter().map(|source| source.into_provider(scope, mmap));
+            let providers = sources.into_iter().map(|source| source.into_provider(scope, settings.mmap));
             module.with_parameters(&providers.collect::<hotshoe::Result<Vec<_>>>()?)
         })
-        .map(Self::new)
+        .map(|module| Self::new(module, settings))
     }
 
     /// What a context knows it by.

@@ -49,6 +49,18 @@ impl Results {
         self.keys().into_iter().zip(self.tensors.bind(py)).collect()
     }
 
+    /// As a tuple's.
+    #[pyo3(signature = (*args))]
+    fn index<'py>(&self, args: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        self.tensors.bind(args.py()).call_method1("index", args)
+    }
+
+    /// As a tuple's.
+    #[pyo3(signature = (value, /))]
+    fn count<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        self.tensors.bind(value.py()).call_method1("count", (value,))
+    }
+
     fn __len__(&self, py: Python) -> usize {
         self.tensors.bind(py).len()
     }

@@ -1,15 +1,16 @@
 //! The context behind `module(x, mask=m)`.
 
 use std::{
+    process, slice,
     sync::{
-        Mutex, OnceLock, PoisonError, TryLockError,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst, fence},
     },
     thread,
     time::Duration,
 };
 
-use hotshoe::{Context, Error, ErrorKind, Instance, Module, Policy, Result, Settings};
+use hotshoe::{Context, Error, ErrorKind, Instance, Module, Policy, Progress, Result, Settings};
 
 use crate::interrupt;
 
@@ -17,15 +18,20 @@ use crate::interrupt;
 #[derive(Default)]
 pub struct ShortWay {
     context: OnceLock<Context>,
-    /// Whether the context is the user's, and so not ours to close.
-    is_borrowed: bool,
-    making: Mutex<()>,
+    /// What its own context is made with. `None` if the context is the user's.
+    settings: Option<Settings>,
+    /// The process in which a thread is making the context, or 0. A lock would not answer Ctrl-C or survive a fork.
+    maker: AtomicU32,
     is_closed: AtomicBool,
 }
 
 impl ShortWay {
+    pub fn private(settings: Settings) -> Self {
+        Self { settings: Some(settings), ..Self::default() }
+    }
+
     pub fn within(context: &Context) -> Self {
-        Self { context: context.clone().into(), is_borrowed: true, ..Self::default() }
+        Self { context: context.clone().into(), ..Self::default() }
     }
 
     pub fn check_open(&self, module: &Module) -> Result<()> {
@@ -42,30 +48,36 @@ impl ShortWay {
             if let Some(context) = self.context.get() {
                 return Ok(context);
             }
-            // A plain `lock` would not answer Ctrl-C while another thread compiles.
-            match self.making.try_lock() {
-                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
-                _making if self.context.get().is_none() => self.make(module)?,
-                _ => {}
+            if self.maker.swap(process::id(), SeqCst) == process::id() {
+                thread::sleep(Duration::from_millis(1));
+                interrupt::check()?;
+            } else {
+                let made = hotshoe_cli::catch_panic(|| self.make(module));
+                self.maker.store(0, SeqCst);
+                made??;
             }
-            interrupt::check()?;
         }
     }
 
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.close_context_if_due();
+    }
+
     fn make(&self, module: &Module) -> Result<()> {
-        let instance = Instance::new(None, &Settings::default())?;
-        let context = Context::new(&instance, &Policy::default())?;
-        let carry_on = |_: hotshoe::Progress| self.check_open(module).and_then(|()| interrupt::check());
-        context.register_modules_with_progress(std::slice::from_ref(module), &carry_on)?;
+        let (Some(settings), None) = (&self.settings, self.context.get()) else { return Ok(()) };
+        let context = Context::new(&Instance::new(None, settings)?, &Policy::default())?;
+        let carry_on = |_: Progress| self.check_open(module).and_then(|()| interrupt::check());
+        context.register_modules_with_progress(slice::from_ref(module), &carry_on)?;
         self.context.get_or_init(|| context);
+        self.close_context_if_due();
         Ok(())
     }
 
-    /// Call it without the GIL.
-    pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
-        let _making = self.making.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(context) = self.context.get().filter(|_| !self.is_borrowed) {
+    /// Of a `close` and a `make` that race, the fence lets at least one see what the other did.
+    fn close_context_if_due(&self) {
+        fence(SeqCst);
+        if let Some(context) = self.context.get().filter(|_| self.settings.is_some() && self.is_closed.load(SeqCst)) {
             context.close();
         }
     }
