@@ -185,6 +185,7 @@ BY_SPECIFICATION = [
     case("OneHot", [-1, 1], 2, f32([0, 1]), opset=9, then=[f32([[0, 0], [0, 1]])]),
     case("Pad", i32([1, 2, 3]), [5, 6], mode="reflect", then=[np.pad(i32([1, 2, 3]), (5, 6), "reflect")]),
     case("Pad", i32([1]), [2, 1], mode="reflect", then=[i32([1, 1, 1, 1])]),
+    case("Pad", i32([1, 2, 3]), [3, -5], i32(7), then=[i32([7])]),
     case("PRelu", i32([-2, 3]), i32([4]), then=[i32([-8, 3])]),
     case("ReduceLogSumExp", f32([[-INF, -INF], [1000, 1000]]), [1], then=[f32([[-INF], [1000.6931]])]),
     case("ReduceMean", i32([2**31 - 1] * 3), then=[i32([2**31 - 1])]),
@@ -317,6 +318,27 @@ def test_a_shape_that_is_an_argument_may_change_between_calls():
     call = function(model(node, {"x": X, "shape": i64([1, 1])}, ["y"]))
     for shape in [[6, 4], [2, 12], [6, 4]]:
         assert_same(call([X, i64(shape)]), [X.reshape(shape)])
+
+
+def test_float16_is_rounded_between_operators_only_where_the_model_casts():
+    x, one = np.array([2**-12], np.float16), {"one": np.float16(1)}
+    add, sub = helper.make_node("Add", ["x", "one"], ["sum"]), helper.make_node("Sub", ["sum", "one"], ["y"])
+    assert_same(run(model([add, sub], {"x": x}, ["y"], one), [x]), [x])
+    wide, cast = f32([1 + 2**-12]), helper.make_node("Cast", ["x"], ["sum"], to=TensorProto.FLOAT16)
+    assert_same(run(model([cast, sub], {"x": wide}, ["y"], one), [wide]), [np.zeros_like(x)])
+
+
+def test_the_logarithm_of_a_sum_of_exponentials_is_accurate_near_and_far_from_zero():
+    x = f32([[0, -18], [0, 0], [-60, -61], [-INF, -INF], [INF, 0], [3, 0], [NAN, 0]])
+    nodes = [
+        helper.make_node("Exp", ["x"], ["terms"]),
+        helper.make_node("ReduceSum", ["terms", "axes"], ["sum"], keepdims=0),
+        helper.make_node("Log", ["sum"], ["y"]),
+    ]
+    with np.errstate(all="ignore"):
+        wanted = np.log(np.exp(x.astype(np.float64)).sum(1)).astype(np.float32)
+    for driver in DRIVERS:
+        assert_same(run(model(nodes, {"x": x}, ["y"], {"axes": i64([1])}), [x], driver), [wanted], atol=0)
 
 
 def random_step(rng, x):

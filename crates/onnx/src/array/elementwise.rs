@@ -1,6 +1,6 @@
 //! Functions of single elements.
 
-use hotshoe_graph::{Binary, Op, Unary, ValueId};
+use hotshoe_graph::{Binary, Op, Unary, ValueId, View};
 use hotshoe_tensor::{DType, Result};
 
 use super::{Array, broadcast_shapes};
@@ -87,8 +87,23 @@ impl<'t> Array<'t> {
         if self.dtype().is_float() { self.widened() } else { self.cast(DType::F64) }
     }
 
+    /// A [`cast`](Self::cast) whose rounding [`widened`](Self::widened) never undoes.
+    pub fn cast_for_good(self, dtype: DType) -> Result<Self> {
+        let result = self.cast(dtype)?;
+        if dtype != self.dtype() {
+            self.trace.keep_rounded(result.view().input);
+        }
+        Ok(result)
+    }
+
     /// As float32, if it is a float that is too narrow for arithmetic.
+    ///
+    /// What an earlier operator computed in float32 comes back unrounded, so that a chain of float16 operators has
+    /// casts only at its ends and fuses as one of float32 does.
     pub fn widened(self) -> Result<Self> {
+        if let Some(input) = self.trace.unrounded(self.view().input) {
+            return Ok(self.trace.viewed(DType::F32, View { input, ..self.view().clone() }));
+        }
         if self.dtype().is_float() && self.dtype() != DType::F64 { self.cast(DType::F32) } else { Ok(self) }
     }
 }

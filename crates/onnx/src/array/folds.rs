@@ -1,6 +1,6 @@
 //! Operations along whole axes.
 
-use hotshoe_graph::{Binary, Op, ValueId, Window};
+use hotshoe_graph::{Binary, Op, Unary, ValueId, View, Window};
 use hotshoe_tensor::{DType, Result};
 
 use super::{Array, layout::place_of};
@@ -57,6 +57,24 @@ impl Array<'_> {
         }
         let weights = self.sub(self.reduce(Binary::Max, &[axis])?)?.exp()?;
         weights.div(weights.sum(&[axis])?)
+    }
+
+    /// The logarithm of a sum, which stays accurate where a term of 1 dwarfs the others, as in a softmax.
+    pub fn log_of_sum(self, axes: &[usize]) -> Result<Self> {
+        let ones = self.equal(1.0)?.cast(self.dtype())?;
+        let (count, rest) = (ones.sum(axes)?, self.sub(ones)?.sum(axes)?);
+        count.equal(0.0)?.select(rest.log()?, count.sub(1.0)?.add(rest)?.unary(Unary::Log1p)?)
+    }
+
+    /// [`log`](Self::log), which is [`log_of_sum`](Self::log_of_sum) if this array is a sum of exponentials.
+    pub fn careful_log(self) -> Result<Self> {
+        if let Some(Op::Reduce { function: Binary::Add, input, axes }) = self.trace.producer(self.view().input)
+            && let Some(Op::Unary { function: Unary::Exp, .. }) = self.trace.producer(input)
+        {
+            let input = self.trace.array(input).log_of_sum(&Vec::from_iter(axes))?.dense()?;
+            return Ok(self.with_view(View { input, ..self.view().clone() }));
+        }
+        self.log()
     }
 
     fn along(self, axis: usize, op: impl Fn(ValueId, usize) -> Op) -> Result<Self> {

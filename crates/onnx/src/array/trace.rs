@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -33,6 +33,8 @@ pub(crate) struct Trace {
     pinned: RefCell<BTreeSet<usize>>,
     /// By value, as far as it has been asked, whether it depends on an argument.
     varying: RefCell<Vec<bool>>,
+    /// The results of casts that the model itself asks for.
+    asked_casts: RefCell<HashSet<ValueId>>,
     /// How many nodes there were when the present operator began.
     operator_start: Cell<usize>,
     stalled: Cell<bool>,
@@ -162,6 +164,24 @@ impl Trace {
 
     pub(super) fn constant_of(&self, id: ValueId) -> Option<Tensor> {
         constant(self.builder.borrow().graph(), id).cloned()
+    }
+
+    pub(super) fn producer(&self, id: ValueId) -> Option<Op> {
+        self.builder.borrow().graph().producer(id).map(|node| node.op.clone())
+    }
+
+    /// The float32 value that an earlier operator rounded to `id`, only because its result had to be of that dtype.
+    pub(super) fn unrounded(&self, id: ValueId) -> Option<ValueId> {
+        let builder = self.builder.borrow();
+        let graph = builder.graph();
+        let Source::Computed(index) = graph.value(id).source else { return None };
+        let Op::Cast { input, dtype: DType::F16 | DType::BF16 } = graph.nodes()[index].op else { return None };
+        let in_passing = index < self.operator_start.get() && !self.asked_casts.borrow().contains(&id);
+        (in_passing && graph.value(input).ty.dtype == DType::F32).then_some(input)
+    }
+
+    pub(super) fn keep_rounded(&self, id: ValueId) {
+        self.asked_casts.borrow_mut().insert(id);
     }
 
     /// Whether a value depends on an argument.

@@ -105,7 +105,7 @@ fn along_axis<'t>(op: &Operation<'t>, function: fn(Array<'t>, usize) -> Result<A
 
 fn log_softmax(x: Array, axis: usize) -> Result<Array> {
     let shifted = x.sub(x.reduce(Binary::Max, &[axis])?)?;
-    shifted.sub(shifted.exp()?.sum(&[axis])?.log()?)
+    shifted.sub(shifted.exp()?.log_of_sum(&[axis])?)
 }
 
 fn hardmax(x: Array, axis: usize) -> Result<Array> {

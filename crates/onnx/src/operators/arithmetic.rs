@@ -1,7 +1,7 @@
 //! Arithmetic, logic and comparison, element by element.
 
 use hotshoe_graph::{Binary, Unary};
-use hotshoe_tensor::{DType, Result, bail};
+use hotshoe_tensor::{DType, Result, bail, ensure};
 
 use super::{Attributes, Operation, Operator, Outputs};
 use crate::array::{Array, broadcast_shapes};
@@ -37,7 +37,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::math("IsNaN", |op| Ok(vec![op.input(0)?.equal(op.input(0)?)?.not()?])),
     Operator::math("Less", |op| binary(op, Binary::Less)),
     Operator::math("LessOrEqual", |op| binary(op, Binary::LessOrEqual)),
-    Operator::math("Log", |op| unary(op, Unary::Log)),
+    Operator::math("Log", |op| Ok(vec![op.input(0)?.careful_log()?])),
     Operator::math("Log1p", |op| unary(op, Unary::Log1p)),
     Operator::math("Max", |op| Ok(vec![fold(op, Binary::Max)?])),
     Operator::math("Mean", |op| Ok(vec![fold(op, Binary::Add)?.div(op.inputs()?.len() as f64)?])),
@@ -58,7 +58,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::math("Sum", |op| Ok(vec![fold(op, Binary::Add)?])),
     Operator::math("Tan", |op| unary(op, Unary::Tan)),
     Operator::math("Tanh", |op| unary(op, Unary::Tanh)),
-    Operator::exact("Where", |op| Ok(vec![op.input(0)?.select(op.input(1)?, op.input(2)?)?])),
+    Operator::exact("Where", select),
     Operator::exact("Xor", |op| binary(op, Binary::Xor)),
 ];
 
@@ -92,6 +92,14 @@ fn clip<'t>(op: &Operation<'t>) -> Outputs<'t> {
         }
     }
     Ok(vec![x])
+}
+
+/// Chooses among widened floats, so that a mask does not round the chain of operators that it stands in.
+fn select<'t>(op: &Operation<'t>) -> Outputs<'t> {
+    let (then, otherwise) = (op.input(1)?, op.input(2)?);
+    let (dtype, other) = (then.dtype(), otherwise.dtype());
+    ensure!(dtype == other, InvalidArgument, "the choices are {dtype} and {other}, but must be of one dtype");
+    Ok(vec![op.input(0)?.select(then.widened()?, otherwise.widened()?)?.cast(dtype)?])
 }
 
 fn is_inf<'t>(op: &Operation<'t>) -> Outputs<'t> {

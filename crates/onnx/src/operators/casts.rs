@@ -17,7 +17,7 @@ fn cast<'t>(op: &Operation<'t>, to: DType) -> Outputs<'t> {
     let largest = match (to, op.flag("saturate")?.unwrap_or(true)) {
         (DType::F8E4M3, true) => 448.0,
         (DType::F8E5M2, true) => 57344.0,
-        _ => return Ok(vec![x.cast(to)?]),
+        _ => return Ok(vec![x.cast_for_good(to)?]),
     };
     Ok(vec![x.as_float()?.max(-largest)?.min(largest)?.cast(to)?])
 }

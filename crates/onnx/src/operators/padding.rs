@@ -1,6 +1,6 @@
 //! Lengthening and shortening axes at their ends.
 
-use hotshoe_tensor::{DType, Result, ensure};
+use hotshoe_tensor::{DType, Result, bail, ensure};
 
 use super::{Operation, Operator, Outputs};
 use crate::array::{Array, resolve_axes, sizes_of};
@@ -58,16 +58,19 @@ fn resize<'t>(
     let [first, last] = margins.map(|margin| margin.min(0).unsigned_abs() as usize);
     let [before, after] = margins.map(|margin| margin.max(0) as usize);
     let (size, shape) = (x.size(axis)?, x.shape());
-    let fits = first.saturating_add(last) <= size;
-    ensure!(fits, InvalidArgument, "the pads {margins:?} cut off more than axis {axis} of shape {shape:?} has");
-    let (x, size) = (x.narrow(axis, first..size - last)?, size - last - first);
+    let Some(left) = size.saturating_add(before + after).checked_sub(first.saturating_add(last)) else {
+        bail!(InvalidArgument, "the pads {margins:?} cut off more than axis {axis} of shape {shape:?} has")
+    };
+    // A cut that is longer than the axis goes on into the other margin.
+    let size = size.saturating_sub(first + last);
+    let (x, [before, after]) = (x.slice(axis, first, size, 1)?, [before.min(left), after.min(left)]);
     match border {
         _ if before + after == 0 => Ok(x),
         None => x.pad(axis, [before, after], filler),
         Some(border) => {
             ensure!(size > 0, InvalidArgument, "axis {axis} of shape {shape:?} has no elements to pad with");
             let source = |place| border(place as i64 - before as i64, size as i64);
-            x.take(axis, x.trace().table(DType::I64, &[size.saturating_add(before + after)], source)?)
+            x.pick(axis, x.trace().table(DType::I64, &[left], source)?)
         }
     }
 }
