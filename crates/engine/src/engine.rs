@@ -118,6 +118,7 @@ impl Sequence {
         let engine = &*self.engine;
         let Limits { vocabulary, prefill_chunk, .. } = engine.limits;
         let first_wanted = tokens.len() - logits.len() / vocabulary;
+        engine.check_open().and_then(|()| checkpoint())?;
         engine.runner.take(checkpoint, |runner| {
             if self.shares_prefix && self.cached_tokens.is_none() {
                 self.cached_tokens = Some(lock(&engine.pages).inherit(self.id, &tokens[..first_wanted]));

@@ -59,7 +59,6 @@ impl<T> Turns<T> {
         let mut place = self.join()?;
         loop {
             self.check_open()?;
-            checkpoint()?;
             let is_waiting = |line: &mut Line<T>| line.callers.front() != Some(&place.caller);
             let waited = self.moved.wait_timeout_while(lock(&self.line), POLL, is_waiting);
             let (mut line, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -69,6 +68,8 @@ impl<T> Turns<T> {
                 drop(line);
                 return work(place.value.insert(value));
             }
+            drop(line);
+            checkpoint()?;
         }
     }
 

@@ -129,10 +129,10 @@ impl Task {
         }
     }
 
-    /// By now the arguments are released. The place in the queue is too before anyone can see the outcome.
+    /// By now the arguments are released. The outcome shows before the queue has room, so the bound always holds.
     fn end(&self, outcome: Result<()>) {
-        self.queue.retire(self.number);
         self.outcome.get_or_init(|| outcome);
+        self.queue.retire(self.number);
         let mut state = lock(&self.state);
         let (callbacks, wakers) = (std::mem::take(&mut state.callbacks), std::mem::take(&mut state.wakers));
         drop(state);

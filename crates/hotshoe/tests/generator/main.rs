@@ -1,5 +1,6 @@
 //! The public API, on a tiny model.
 
+mod modules;
 mod tiny;
 
 use std::{
