@@ -88,6 +88,8 @@ fn attend<'t>(
         attending = attending.mask(unpadded(padding, sizes)?.select(query.like(0.0)?, penalty)?)?;
     }
     if op.int("unidirectional")? == Some(1) && sizes[2] > 1 {
+        let is_aligned = first + sizes[2] == sizes[3];
+        ensure!(is_aligned, Unsupported, "`unidirectional` is 1, which needs as many new keys as queries");
         attending = attending.band(op.trace.integers(&[first as i64])?, None, Some(0))?;
     }
     bias.map_or(Ok(attending), |bias| attending.mask(bias))?.output()?.merge_heads()

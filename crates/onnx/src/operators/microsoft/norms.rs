@@ -5,13 +5,21 @@ use hotshoe_tensor::{DType, Result, ensure};
 use super::plus;
 use crate::{
     array::Array,
-    operators::{Operation, Operator, Outputs},
+    operators::{Operation, Operator, Outputs, quantize::dequantize},
 };
 
 pub(crate) const OPERATORS: &[Operator] = &[
     // ONNX Runtime put this one in the standard domain.
     Operator::exact("SimplifiedLayerNormalization", simplified),
-    Operator::exact("com.microsoft.EmbedLayerNormalization", embed),
+    Operator::exact("com.microsoft.EmbedLayerNormalization", |op| {
+        embed(op, op.optional(8), op.input(2)?.dtype(), |_, stored| stored.widened())
+    }),
+    Operator::exact("com.microsoft.QEmbedLayerNormalization", |op| {
+        let parameter = |index| op.input(index)?.reshape(&[]);
+        embed(op, None, DType::F32, |index, codes| {
+            dequantize(codes, parameter(index + 6)?, Some(parameter(index + 11)?))
+        })
+    }),
     Operator::math("com.microsoft.SkipLayerNormalization", |op| {
         skip(op, op.optional(4), |sum, epsilon| sum.layer_norm(op.input(2)?, op.optional(3), epsilon))
     }),
@@ -42,16 +50,22 @@ fn skip<'t>(
     Ok(vec![normalize(sum, op.float("epsilon")?.unwrap_or(EPSILON))?, sum, sum, sum])
 }
 
-fn embed<'t>(op: &Operation<'t>) -> Outputs<'t> {
+/// `real` gives the float32 values of what was taken from the input at an index.
+fn embed<'t>(
+    op: &Operation<'t>,
+    positions: Option<Array<'t>>,
+    dtype: DType,
+    real: impl Fn(usize, Array<'t>) -> Result<Array<'t>>,
+) -> Outputs<'t> {
     op.ignore(&["mask_index_type"]);
-    let (ids, dtype) = (op.input(0)?, op.input(2)?.dtype());
+    let ids = op.input(0)?;
     let [batch, tokens] = ids.sizes()?;
-    let rows = |table: usize, ids: Array<'t>| op.input(table)?.take(0, ids)?.widened();
-    let positions = op.optional(8).map_or_else(|| op.trace.iota(tokens), Ok)?;
+    let rows = |table: usize, ids: Array<'t>| real(table, op.input(table)?.take(0, ids)?);
+    let positions = positions.map_or_else(|| op.trace.iota(tokens), Ok)?;
     let segments = op.optional(1).map(|segments| rows(4, segments)).transpose()?;
     let sum = plus(plus(rows(2, ids)?, Some(rows(3, positions)?))?, segments)?;
     let epsilon = op.float("epsilon")?.unwrap_or(EPSILON);
-    let output = sum.layer_norm(op.input(5)?.widened()?, Some(op.input(6)?.widened()?), epsilon)?;
+    let output = sum.layer_norm(real(5, op.input(5)?)?, Some(real(6, op.input(6)?)?), epsilon)?;
     let lengths = match op.optional(7) {
         Some(mask) => mask.broadcast_to(ids.shape())?.equal(1.0)?.cast(DType::I32)?.sum(&[1])?.squeeze(1)?,
         None => op.trace.scalar(DType::I32, 0.0)?.broadcast_to(&[batch])?,
