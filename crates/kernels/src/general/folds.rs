@@ -1,13 +1,19 @@
 //! Sums, products and extremes along one axis. The order of each is fixed by the shape alone.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use hotshoe_tensor::DType;
 
-use super::{Operator, elements, elements_mut};
-use crate::{Isa, isa::with_simd, simd::LANES};
+use super::{Operator, elements, elements_mut, vectors};
+use crate::{
+    Isa,
+    isa::with_simd,
+    simd::{LANES, Simd, vectorized},
+};
 
-/// The columns of a prefix fold whose running results are kept at a time.
+/// The most columns whose results wait on the stack.
 const STRIP: usize = 256;
+/// Up to this stride, it is faster to fold every place in vectors and drop some than to fold only the wanted ones.
+const SHORT_STRIDE: usize = 4;
 
 /// A window that slides along the middle axis of `[outer, length, inner]`, giving `[outer, places, inner]`.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +53,7 @@ impl Slide {
     }
 }
 
-/// The kernels of one fold of one dtype. Float32 is summed and multiplied in float64.
+/// The kernels of one fold of one dtype. Long sums and products of float32 are kept in float64.
 #[derive(Clone, Copy)]
 #[allow(clippy::type_complexity, reason = "each signature is written once")]
 pub struct Fold {
@@ -65,6 +71,49 @@ trait Monoid {
     const IDENTITY: Self::Total;
     fn join(total: Self::Total, other: Self::Total) -> Self::Total;
     fn finish(total: Self::Total) -> Self::Item;
+
+    /// The fold of neighbouring elements, of which there are some, in lanes.
+    #[inline(always)]
+    fn of_run<S: Simd>(_: S, run: &[Self::Item]) -> Self::Total {
+        let (vectors, ragged) = run.as_chunks::<LANES>();
+        let mut totals = [Self::IDENTITY; LANES];
+        for vector in vectors {
+            for lane in 0..LANES {
+                totals[lane] = Self::join(totals[lane], vector[lane].into());
+            }
+        }
+        // In memory, or the compiler would shape the vectors of the loop above after the narrow end of this tree.
+        let totals = std::hint::black_box(&mut totals);
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                totals[lane] = Self::join(totals[lane], totals[lane + half]);
+            }
+        }
+        Self::join(totals[0], ragged.iter().fold(Self::IDENTITY, |total, &x| Self::join(total, x.into())))
+    }
+}
+
+struct FloatSum;
+
+impl Monoid for FloatSum {
+    type Item = f32;
+    type Total = f64;
+    const IDENTITY: f64 = 0.0;
+
+    #[inline(always)]
+    fn join(total: f64, other: f64) -> f64 {
+        total + other
+    }
+
+    #[inline(always)]
+    fn finish(total: f64) -> f32 {
+        total as f32
+    }
+
+    #[inline(always)]
+    fn of_run<S: Simd>(s: S, run: &[f32]) -> f64 {
+        vectors::sum(s, run, |x| x)
+    }
 }
 
 macro_rules! fold {
@@ -86,16 +135,20 @@ macro_rules! fold {
                 $finish(total)
             }
         }
-        Fold { pool: pool::<This>, prefixes: prefixes::<This>, merge: merge::<This> }
+        Fold::by::<This>()
     }};
 }
 
 impl Fold {
+    fn by<M: Monoid>() -> Self {
+        Self { pool: pool::<M>, prefixes: prefixes::<M>, merge: merge::<M> }
+    }
+
     /// The kernels that fold elements of `dtype` by `operator`.
     pub fn of(operator: Operator, dtype: DType) -> Option<Self> {
         use Operator::{Add, Max, Min, Mul};
         Some(match (dtype, operator) {
-            (DType::F32, Add) => fold!(f32 => f64, 0.0, |a, b| a + b, |total| total as f32),
+            (DType::F32, Add) => Self::by::<FloatSum>(),
             (DType::F32, Mul) => fold!(f32 => f64, 1.0, |a, b| a * b, |total| total as f32),
             (DType::F32, Min) => fold!(f32, f32::INFINITY, |a, b| or_nan(if b < a { b } else { a }, b)),
             (DType::F32, Max) => fold!(f32, f32::NEG_INFINITY, |a, b| or_nan(if b > a { b } else { a }, b)),
@@ -126,7 +179,8 @@ fn pool<M: Monoid>(isa: Isa, slide: &Slide, input: &[u8], first: usize, out: &mu
     let Slide { length, inner, size, stride, dilation, places, .. } = *slide;
     let (input, mut out) = (elements::<M::Item>(input), elements_mut::<M::Item>(out));
     let (mut outer, mut place, mut column) = (first / inner / places, first / inner % places, first % inner);
-    with_simd!(isa, |_s| {
+    let mut every = [M::Item::zeroed(); STRIP];
+    with_simd!(isa, |s| {
         while !out.is_empty() {
             let (step, taps, alike) = slide.reach(place);
             let run = out.split_off_mut(..out.len().min(alike * inner - column)).unwrap_or_default();
@@ -134,7 +188,16 @@ fn pool<M: Monoid>(isa: Isa, slide: &Slide, input: &[u8], first: usize, out: &mu
             if taps == 0 {
                 run.fill(M::finish(M::IDENTITY));
             } else if inner == 1 && dilation == 1 && size >= LANES {
-                rows::<M>(input, (taps, stride), run);
+                for (index, out) in run.iter_mut().enumerate() {
+                    *out = M::finish(M::of_run(s, &input[index * stride..][..taps]));
+                }
+            } else if inner == 1 && (2..=SHORT_STRIDE).contains(&stride) && alike > 1 {
+                for (start, run) in
+                    (0..).step_by(STRIP / SHORT_STRIDE * stride).zip(run.chunks_mut(STRIP / SHORT_STRIDE))
+                {
+                    all_columns::<M, _>(s, &input[start..], (taps, dilation), &mut every[..=(run.len() - 1) * stride]);
+                    run.iter_mut().enumerate().for_each(|(index, out)| *out = every[index * stride]);
+                }
             } else if inner == 1 && stride > 1 {
                 for (index, out) in run.iter_mut().enumerate() {
                     columns::<M, 1>(&input[index * stride..], (taps, dilation), std::array::from_mut(out));
@@ -143,7 +206,7 @@ fn pool<M: Monoid>(isa: Isa, slide: &Slide, input: &[u8], first: usize, out: &mu
                 // With a stride of 1, neighbouring places read neighbouring columns.
                 let (mut run, mut start, width) = (run, 0, if stride == 1 { alike * inner } else { inner });
                 while let Some(out) = run.split_off_mut(..run.len().min(width - column)).filter(|out| !out.is_empty()) {
-                    all_columns::<M>(&input[start + column..], (taps, dilation * inner), out);
+                    all_columns::<M, _>(s, &input[start + column..], (taps, dilation * inner), out);
                     (start, column) = (start + stride * inner, 0);
                 }
             }
@@ -155,45 +218,26 @@ fn pool<M: Monoid>(isa: Isa, slide: &Slide, input: &[u8], first: usize, out: &mu
     })
 }
 
-/// Folds runs of `width` elements that start `stride` apart.
-#[inline(always)]
-fn rows<M: Monoid>(input: &[M::Item], (width, stride): (usize, usize), out: &mut [M::Item]) {
-    for (index, out) in out.iter_mut().enumerate() {
-        let (vectors, ragged) = input[index * stride..][..width].as_chunks::<LANES>();
-        let mut totals = [M::IDENTITY; LANES];
-        for vector in vectors {
-            for lane in 0..LANES {
-                totals[lane] = M::join(totals[lane], vector[lane].into());
+/// Each element of `out` is the fold of some taps, which start at its own place and lie a step apart.
+fn all_columns<M: Monoid, S: Simd>(s: S, input: &[M::Item], taps_and_step: (usize, usize), out: &mut [M::Item]) {
+    vectorized!(s, {
+        let mut start = 0;
+        while let Some(out) = out[start..].first_chunk_mut() {
+            columns::<M, 32>(&input[start..], taps_and_step, out);
+            start += 32;
+        }
+        while start < out.len() {
+            // The last block moves back, and writes some elements again.
+            let end = out.len().min(start + 8);
+            if let Some(out) = out[..end].last_chunk_mut() {
+                columns::<M, 8>(&input[end - 8..], taps_and_step, out);
+                start = end;
+            } else {
+                columns::<M, 1>(&input[start..], taps_and_step, std::array::from_mut(&mut out[start]));
+                start += 1;
             }
         }
-        // In memory, or the compiler would shape the vectors of the loop above after the narrow end of this tree.
-        let totals = std::hint::black_box(&mut totals);
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                totals[lane] = M::join(totals[lane], totals[lane + half]);
-            }
-        }
-        *out = M::finish(M::join(totals[0], ragged.iter().fold(M::IDENTITY, |total, &x| M::join(total, x.into()))));
-    }
-}
-
-/// Each element of `out` is the fold of `taps` elements, which start at its own place and lie `step` apart.
-#[inline(always)]
-fn all_columns<M: Monoid>(input: &[M::Item], taps: (usize, usize), out: &mut [M::Item]) {
-    let (wide, rest) = out.as_chunks_mut::<32>();
-    let (narrow, singles) = rest.as_chunks_mut::<8>();
-    let mut start = 0;
-    for out in wide {
-        columns::<M, 32>(&input[start..], taps, out);
-        start += 32;
-    }
-    for out in narrow {
-        columns::<M, 8>(&input[start..], taps, out);
-        start += 8;
-    }
-    for (start, out) in (start..).zip(singles) {
-        columns::<M, 1>(&input[start..], taps, std::array::from_mut(out));
-    }
+    })
 }
 
 #[inline(always)]

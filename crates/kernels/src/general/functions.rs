@@ -5,7 +5,7 @@ use std::{
     f64::consts as exact,
 };
 
-use crate::simd::Simd;
+use crate::simd::{Simd, exp2};
 
 const SIGN: u32 = 1 << 31;
 const FRACTION_BITS: u32 = (1 << 23) - 1;
@@ -176,7 +176,7 @@ pub(super) fn log_add_exp<S: Simd>(s: S, a: S::Floats, b: S::Floats) -> S::Float
 pub(super) fn erf<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     let (one, magnitude) = (s.splat(1.0), s.min(s.splat(4.0), masked(s, x, !SIGN)));
     let near = s.mul(magnitude, polynomial(s, s.mul(magnitude, magnitude), ERF_NEAR));
-    let far = s.sub(one, crate::simd::exp2(s, polynomial(s, s.sub(magnitude, one), ERF_FAR)));
+    let far = s.sub(one, exp2(s, polynomial(s, s.sub(magnitude, one), ERF_FAR)));
     with_sign_of(s, x, s.if_less(magnitude, one, near, far))
 }
 
@@ -200,20 +200,50 @@ pub(super) fn gelu_tanh<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     s.mul(x, sigmoid(s, s.mul(x, polynomial(s, s.mul(x, x), [linear, linear * 0.044715]))))
 }
 
-/// `base^exponent` by the rules of C. It needs float64 on the way, so it is a scalar with no branches, for the compiler
-/// to vectorize.
+// The rest need float64 on the way, so they are scalars with no branches, for the compiler to vectorize.
+
+/// [`ROUNDER`] for float64.
+const WIDE_ROUNDER: f64 = 6_755_399_441_055_744.0 + 1023.0;
+
+/// The largest magnitude that [`wave`] takes.
+pub(super) const WAVE_LIMIT: f32 = 1e6;
+
+/// Sums the even and the odd powers apart, which halves the chain of dependent instructions.
+#[inline(always)]
+fn wide_polynomial<const N: usize>(x: f64, coefficients: [f64; N]) -> f64 {
+    let mut sums = [0.0; 2];
+    for power in (0..N).rev() {
+        let sum = &mut sums[power % 2];
+        *sum = if power + 2 < N { *sum * (x * x) + coefficients[power] } else { coefficients[power] };
+    }
+    sums[0] + sums[1] * x
+}
+
+/// `sin(x + phase * π)`, where `phase` is 0 or a half.
+#[inline(always)]
+pub(super) fn wave(x: f32, phase: f64) -> f32 {
+    // π in two parts. The first has 30 bits, so that its product with a count of turns is exact.
+    const PI_HIGH: f64 = 843_314_856.0 / 268_435_456.0;
+    const PI_LOW: f64 = (exact::PI - PI_HIGH) + 1.224_646_799_147_353_2e-16;
+    const SERIES: [f64; 7] =
+        [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0, -1.0 / 39_916_800.0, 1.0 / 6_227_020_800.0];
+    let shifted = (f64::from(x) * exact::FRAC_1_PI + phase) + WIDE_ROUNDER;
+    let half_turns = (shifted - WIDE_ROUNDER) - phase;
+    let left = f64::from(x) - half_turns * PI_HIGH - half_turns * PI_LOW;
+    // The rounder is odd, so the lowest bit is clear after an odd number of half turns.
+    f64::from_bits((left * wide_polynomial(left * left, SERIES)).to_bits() ^ !shifted.to_bits() << 63) as f32
+}
+
+/// `base^exponent` by the rules of C.
 #[inline(always)]
 pub(super) fn pow(base: f32, exponent: f32) -> f32 {
-    const WIDE_ROUNDER: f64 = 6_755_399_441_055_744.0 + 1023.0;
-    let horner = |x: f64, coefficients: &[f64]| coefficients.iter().rev().fold(0.0, |sum, term| sum * x + term);
-
     // The magnitude is `2^n * fraction`, where the fraction is between `1 / √2` and `√2`.
     let (magnitude, lowest) = (base.abs(), exact::FRAC_1_SQRT_2.to_bits());
     let bits = f64::from(magnitude).to_bits() + (1f64.to_bits() - lowest);
     let n = f64::from_bits(bits >> 52 | (WIDE_ROUNDER - 1023.0).to_bits()) - WIDE_ROUNDER;
     let fraction = f64::from_bits((bits & ((1 << 52) - 1)) + lowest);
     let ratio = (fraction - 1.0) / (fraction + 1.0);
-    let atanh = ratio * horner(ratio * ratio, &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0]);
+    let atanh = ratio * wide_polynomial(ratio * ratio, [1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0]);
     let log2 = n + 2.0 * exact::LOG2_E * atanh;
     let log2 = if magnitude < f32::INFINITY { log2 } else { magnitude.into() };
     let log2 = if magnitude == 0.0 { f64::NEG_INFINITY } else { log2 };
@@ -222,7 +252,7 @@ pub(super) fn pow(base: f32, exponent: f32) -> f32 {
     let shifted = power + WIDE_ROUNDER;
     let left = (power - (shifted - WIDE_ROUNDER)) * exact::LN_2;
     let series = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0];
-    let result = (horner(left, &series) * f64::from_bits(shifted.to_bits() << 52)) as f32;
+    let result = (wide_polynomial(left, series) * f64::from_bits(shifted.to_bits() << 52)) as f32;
 
     let is_whole = exponent.trunc() == exponent;
     let is_odd = is_whole & ((0.5 * exponent).trunc() != 0.5 * exponent);

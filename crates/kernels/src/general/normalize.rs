@@ -6,7 +6,7 @@ use super::vectors::{highest, map, sum};
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{Simd, exp2},
+    simd::{LANES, Simd, exp2, load_padded, store_cut},
 };
 
 /// Gives each run of `scale.len()` values a mean of 0 and a variance of 1, then scales and shifts it.
@@ -57,6 +57,9 @@ fn weight<S: Simd>(s: S, x: S::Floats, top: f32) -> S::Floats {
 
 /// The softmax of each run of `width` values.
 pub fn softmax(isa: Isa, input: &[f32], width: usize, out: &mut [f32]) {
+    if width < LANES {
+        return narrow_softmax(isa, input, width, out);
+    }
     with_simd!(isa, |s| {
         for (row, out) in input.chunks_exact(width).zip(out.chunks_exact_mut(width)) {
             let top = highest(s, row);
@@ -74,6 +77,23 @@ pub fn softmax(isa: Isa, input: &[f32], width: usize, out: &mut [f32]) {
             out.iter_mut().for_each(|weight| *weight *= inverse);
         }
     })
+}
+
+/// Rows that do not fill a vector share the vectors of their exponentials.
+fn narrow_softmax(isa: Isa, input: &[f32], width: usize, out: &mut [f32]) {
+    for (row, out) in input.chunks_exact(width).zip(out.chunks_exact_mut(width)) {
+        let top = row.iter().fold(row[0], |top, &x| if x > top { x } else { top });
+        out.iter_mut().zip(row).for_each(|(out, x)| *out = x - top);
+    }
+    with_simd!(isa, |s| {
+        for vector in out.chunks_mut(LANES) {
+            store_cut(s, weight(s, load_padded(s, vector), 0.0), vector);
+        }
+    });
+    for out in out.chunks_exact_mut(width) {
+        let inverse = 1.0 / out.iter().sum::<f32>();
+        out.iter_mut().for_each(|weight| *weight *= inverse);
+    }
 }
 
 /// The logarithm of the sum of the exponentials of each run of `width` values.

@@ -1,6 +1,6 @@
 //! Finds the best elements of each row. NaN is the largest, and ties keep their order.
 
-use std::{cmp::Reverse, ops::BitXor};
+use std::{cmp::Reverse, collections::BinaryHeap, ops::BitXor};
 
 use bytemuck::Pod;
 use hotshoe_tensor::DType;
@@ -9,7 +9,7 @@ use super::elements;
 use crate::{Isa, isa::with_simd};
 
 /// The elements whose best is found by vector code, before any of them is looked at on its own.
-const BLOCK: usize = 128;
+const BLOCK: usize = 64;
 
 /// Fills its last argument with `count` places for each row of the input.
 pub type RankingKernel = fn(Isa, Ranking, &[u8], &mut [i64]);
@@ -62,7 +62,7 @@ impl Ranking {
         // Flipping every bit reverses the order.
         let flip = Key::from(if self.largest { 0 } else { -1 });
         let key = |x: &T| key(*x) ^ flip;
-        let mut candidates = Candidates(Vec::new());
+        let mut candidates = Candidates(BinaryHeap::new());
         with_simd!(isa, |_s| {
             for (row, out) in elements::<T>(input).chunks_exact(self.width).zip(out.chunks_exact_mut(self.count)) {
                 // The key that an element has to beat, once enough are known.
@@ -81,7 +81,7 @@ impl Ranking {
                     }
                     for (place, x) in (start..).zip(block) {
                         if Some(key(x).into()) > bar {
-                            bar = candidates.offer(key(x).into(), place, self.count).or(bar);
+                            bar = candidates.offer(key(x).into(), place, self.count);
                         }
                     }
                 }
@@ -96,27 +96,25 @@ impl Ranking {
     }
 }
 
-/// Keys and their places, in an order that puts the best first.
-struct Candidates(Vec<(Reverse<i64>, usize)>);
+/// The best keys so far and their places, with the worst of them on top.
+struct Candidates(BinaryHeap<(Reverse<i64>, usize)>);
 
 impl Candidates {
-    /// Whenever there are twice too many, keeps the best `count` and gives the worst key among them.
+    /// Takes a key that beats the bar. Gives the new bar, once there are `count`.
     #[inline(never)]
     fn offer(&mut self, key: i64, place: usize, count: usize) -> Option<i64> {
-        self.0.push((Reverse(key), place));
-        (self.0.len() >= 2 * count).then(|| self.keep(count))
-    }
-
-    fn keep(&mut self, count: usize) -> i64 {
-        let (_, &mut (Reverse(worst), _), _) = self.0.select_nth_unstable(count - 1);
-        self.0.truncate(count);
-        worst
+        if self.0.len() < count {
+            self.0.push((Reverse(key), place));
+        } else if let Some(mut worst) = self.0.peek_mut() {
+            *worst = (Reverse(key), place);
+        }
+        self.0.peek().filter(|_| self.0.len() == count).map(|&(Reverse(key), _)| key)
     }
 
     #[inline(never)]
     fn finish(&mut self, out: &mut [i64]) {
-        self.keep(out.len());
-        self.0.sort_unstable();
-        out.iter_mut().zip(self.0.drain(..)).for_each(|(out, (_, place))| *out = place as i64);
+        for out in out.iter_mut().rev() {
+            *out = self.0.pop().map_or(0, |(_, place)| place as i64);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast, try_cast};
 
 use super::{by_size, elements, elements_mut};
 use crate::{
@@ -206,7 +206,7 @@ impl<T: Pod> Copier<'_, T> {
             for top in (0..rows).step_by(BLOCK) {
                 for left in (0..columns.size).step_by(BLOCK) {
                     let (bottom, right) = (rows.min(top + BLOCK), columns.size.min(left + BLOCK));
-                    if size_of::<T>() != size_of::<f32>() || rows.min(columns.size) < SQUARE {
+                    if rows.min(columns.size) < SQUARE {
                         for row in top..bottom {
                             for (out, column) in out[row * pitch..][left..right].iter_mut().zip(left..) {
                                 *out = self.input[columns.step(origin + row, column)];
@@ -226,16 +226,22 @@ impl<T: Pod> Copier<'_, T> {
         })
     }
 
-    /// Of elements of 4 bytes.
+    /// Also asks for the same square of the next block, which no hardware prefetcher would foresee.
     #[inline(always)]
     fn square<S: Simd>(self, s: S, columns: Axis, origin: usize, out: &mut [T], pitch: usize) {
-        let mut square = [[0.0; SQUARE]; SQUARE];
+        let mut square = [[T::zeroed(); SQUARE]; SQUARE];
         for column in 0..SQUARE {
-            square[column].copy_from_slice(cast_slice(&self.input[columns.step(origin, column)..][..SQUARE]));
+            let start = columns.step(origin, column);
+            square[column].copy_from_slice(&self.input[start..][..SQUARE]);
+            s.prefetch(self.input.as_ptr().wrapping_add(columns.step(start, BLOCK)).cast());
         }
-        let square = s.transpose(square);
+        let square: [[T; SQUARE]; SQUARE] = match try_cast(square) {
+            Ok(floats) => cast(s.transpose(floats)),
+            Err(_) => from_fn(|row| from_fn(|column| square[column][row])),
+        };
         for row in 0..SQUARE {
-            cast_slice_mut(&mut out[row * pitch..][..SQUARE]).copy_from_slice(&square[row]);
+            out[row * pitch..][..SQUARE].copy_from_slice(&square[row]);
+            s.prefetch(out.as_ptr().wrapping_add(row * pitch + BLOCK).cast());
         }
     }
 }

@@ -104,8 +104,8 @@ impl Function {
             (DType::F32, Silu) => vector!(|s, x| s.mul(x, functions::sigmoid(s, x))),
             (DType::F32, Gelu) => vector!(|s, x| functions::gelu(s, x)),
             (DType::F32, GeluTanh) => vector!(|s, x| functions::gelu_tanh(s, x)),
-            (DType::F32, Sin) => plain!(f32::sin),
-            (DType::F32, Cos) => plain!(f32::cos),
+            (DType::F32, Sin) => |isa, input, out| wave(isa, 0.0, f32::sin, input, out),
+            (DType::F32, Cos) => |isa, input, out| wave(isa, 0.5, f32::cos, input, out),
             (DType::F32, _) => float!(self, f32),
             (DType::F64, _) => float!(self, f64),
             (DType::I8, _) => signed!(self, i8),
@@ -122,7 +122,6 @@ impl Function {
     pub fn cost(self) -> usize {
         match self {
             Abs | Neg | Sign | Not | Floor | Ceil | Round | Relu => 1,
-            Sin | Cos => 16,
             _ => 4,
         }
     }
@@ -135,4 +134,20 @@ fn map<T: Pod>(isa: Isa, input: &[u8], out: &mut [u8], each: impl Fn(T) -> T) {
             *out = each(x);
         }
     })
+}
+
+/// The few arguments that are too large for the vector code go to the `library`.
+fn wave(isa: Isa, phase: f64, library: fn(f32) -> f32, input: &[u8], out: &mut [u8]) {
+    map(
+        isa,
+        input,
+        out,
+        #[inline(always)]
+        move |x| functions::wave(x, phase),
+    );
+    let is_large = |x: f32| x.abs() > functions::WAVE_LIMIT;
+    if elements(input).iter().fold(false, |any, &x| any | is_large(x)) {
+        let large = elements_mut(out).iter_mut().zip(elements(input)).filter(|&(_, &x)| is_large(x));
+        large.for_each(|(out, &x)| *out = library(x));
+    }
 }

@@ -42,14 +42,14 @@ pub(super) fn binary(
         ensure!(is_sound, InvalidArgument, "an integer is divided by zero");
     }
     let tile = |[left, right]: [&[u8]; 2], out: &mut [u8]| kernel(machine.isa, left, right, out);
-    for_each_tile(machine, ([left, right], shape), operator.cost(), out, &tile);
+    for_each_tile(machine, ([left, right], shape), operator.cost(), out, tile);
     Ok(true)
 }
 
 /// `operands` are the condition and the two choices.
 pub(super) fn select(machine: &Machine, operands: [TensorView; 3], shape: &[usize], out: &mut [u8]) {
     let size = operands[1].dtype().block_bytes();
-    for_each_tile(machine, (operands, shape), 1, out, &|[condition, then, otherwise], out| {
+    for_each_tile(machine, (operands, shape), 1, out, |[condition, then, otherwise], out| {
         kernels::select(machine.isa, size, condition, [then, otherwise], out);
     });
 }

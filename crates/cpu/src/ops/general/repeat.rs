@@ -109,7 +109,7 @@ pub(super) fn for_each_tile<const N: usize>(
     (operands, shape): ([TensorView; N], &[usize]),
     cost: usize,
     out: &mut [u8],
-    kernel: &(dyn Fn([&[u8]; N], &mut [u8]) + Sync),
+    kernel: impl Fn([&[u8]; N], &mut [u8]) + Sync,
 ) {
     let (patterns, total) = (operands.map(|operand| Pattern::of(operand.shape(), shape)), shape.iter().product());
     let (size, widest) = (out.len() / total, operands[N - 1].dtype().block_bytes());

@@ -7,7 +7,9 @@ const SUBNORMAL: f64 = 3e-45;
 
 /// Float32s of every exponent and both signs, many of moderate size, and those where functions overflow or end.
 fn whole_range(random: &mut Random, count: usize) -> Tensor {
-    let mut edges = SPECIAL_FLOATS.into_iter().chain([88.72, 88.73, -87.3, -103.9, -104.0, -0.999_999_94, 2.5, -3.5]);
+    let edges = SPECIAL_FLOATS.into_iter().chain([88.72, 88.73, -87.3, -103.9, -104.0, -0.999_999_94, 2.5, -3.5]);
+    // Sine and cosine all but vanish at these.
+    let mut edges = edges.chain((1..40).map(|power| 1.5f64.powi(power).round() * std::f64::consts::FRAC_PI_2));
     filled(F32, &[count], || {
         edges.next().unwrap_or_else(|| match random.pick(&[0.0, 0.0, 1.5, 5.0, 15.0, 110.0]) {
             0.0 => f32::from_bits(random.bits() as u32).into(),

@@ -51,10 +51,11 @@ fn reductions_match_along_any_axes() {
 #[test]
 fn long_reductions_stay_accurate_in_pieces() {
     let random = &mut Random(2);
-    for shape in [[1, 1_100_000, 1], [2, 9001, 3], [1, 171, 301], [700, 77, 1]] {
+    for shape in [[1, 1_100_000, 1], [20_000, 3, 1], [2, 9001, 3], [1, 171, 301], [700, 77, 1]] {
         let input = [filled(F32, &shape, || 0.1 + random.float(1e-3))];
-        for function in [Add, Max] {
-            check(&input, within(1.0, 0.0), |ids| Op::Reduce { function, input: ids[0], axes: 1..2 });
+        // Only short blocks are summed in float32, so the same few units hold at any length.
+        for (function, units) in [(Add, 3.0), (Max, 0.0)] {
+            check(&input, within(units, 0.0), |ids| Op::Reduce { function, input: ids[0], axes: 1..2 });
         }
     }
 }

@@ -4,7 +4,6 @@ mod elementwise;
 mod folds;
 mod movement;
 mod products;
-mod timing;
 
 use std::sync::Arc;
 

@@ -12,11 +12,12 @@ fn noise(random: &mut Random, dtype: DType, shape: &[usize]) -> Tensor {
 #[test]
 fn transpositions_match() {
     let random = &mut Random(1);
-    let cases: [(DType, &[usize], &[usize]); 9] = [
+    let cases: [(DType, &[usize], &[usize]); 10] = [
         (F32, &[8, 8], &[1, 0]),
         (F32, &[131, 197], &[1, 0]),
         (I64, &[131, 97], &[1, 0]),
         (U8, &[70, 197], &[1, 0]),
+        (F16, &[70, 19], &[1, 0]),
         (F32, &[2, 3, 65, 67], &[0, 2, 3, 1]),
         (F32, &[2, 65, 67, 3], &[0, 3, 1, 2]),
         (F32, &[2, 33, 6, 65], &[0, 2, 1, 3]),
@@ -35,8 +36,8 @@ fn slices_flips_and_repeats_match_in_any_order() {
         let (dtype, shape) = (random.pick(&MOVED), random.shape(rank, if case % 20 == 4 { 60_000 } else { 3000 }));
         check(&[noise(random, dtype, &shape)], SAME, |ids| {
             let (mut view, mut order) = (View::dense(ids[0], &shape), Vec::new());
-            for axis in 0..rank {
-                let (size, stride) = (shape[axis], view.strides[axis]);
+            for (axis, &size) in shape.iter().enumerate() {
+                let stride = view.strides[axis];
                 let (first, size, step) = match random.below(9) {
                     0 => (size - 1, size, -1),
                     1 => (0, size.div_ceil(2), 2),
