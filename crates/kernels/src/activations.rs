@@ -58,7 +58,8 @@ impl Curve {
 #[inline(always)]
 fn times_sigmoid<S: Simd>(s: S, x: S::Floats, [linear, cubic]: [f32; 2]) -> S::Floats {
     let exponent = s.mul(x, s.mul_add(s.mul(s.splat(-LOG2_E * cubic), x), x, s.splat(-LOG2_E * linear)));
-    s.div(x, s.add(s.splat(1.0), exp2(s, exponent)))
+    // The divisor stops growing at 2^127, so the dividend must stop too.
+    s.div(s.max(s.splat(-100.0), x), s.add(s.splat(1.0), exp2(s, exponent)))
 }
 
 /// `curve(input)`.

@@ -65,6 +65,9 @@ impl Patch<'_> {
     }
 }
 
+/// Writes some tokens in the form that a side wants.
+type Prepare<'a> = &'a (dyn Fn(usize, Range<usize>, &mut [u32]) + Sync);
+
 /// A product of `[tokens, columns]` by each of `sides`.
 pub(super) struct Product<'a> {
     pub tokens: usize,
@@ -72,8 +75,7 @@ pub(super) struct Product<'a> {
     pub sides: &'a [Side],
     /// How many of the sides get patches. The others are computed along with those.
     pub patched: usize,
-    /// Writes some tokens in the form that a side wants.
-    pub prepare: &'a (dyn Fn(usize, Range<usize>, &mut [u32]) + Sync),
+    pub prepare: Prepare<'a>,
     /// Is called on patches that cover the results once.
     pub work: &'a (dyn Fn(&Patch) + Sync),
 }

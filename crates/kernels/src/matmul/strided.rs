@@ -5,7 +5,7 @@ use bytemuck::cast_slice_mut;
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{LANES, Lanes, Simd, load_padded},
+    simd::{LANES, Lanes, SQUARE, Simd, load_padded},
     tile::MAX_ROWS,
 };
 
@@ -61,16 +61,23 @@ impl Strided<'_> {
         for (panel, out) in panels.chunks_exact_mut(columns.next_multiple_of(LANES)).enumerate() {
             let (first, (out, padding)) = (panel * LANES, out.split_at_mut(columns));
             padding.fill([0.0; LANES]);
-            if self.strides[1] == 1 && first + LANES <= rows {
-                // Reading along the rows is quicker than gathering across them.
-                for lane in 0..LANES {
-                    let row = &self.data[self.place(first + lane, 0)..][..columns];
-                    out.iter_mut().zip(row).for_each(|(vector, &value)| vector[lane] = value);
+            // Whole squares are read along their rows and turned, which is quicker than gathering across them.
+            let squared = if self.strides[1] == 1 && first + LANES <= rows { columns - columns % SQUARE } else { 0 };
+            for (index, out) in out[..squared].as_chunks_mut::<SQUARE>().0.iter_mut().enumerate() {
+                for half in 0..LANES / SQUARE {
+                    let mut square = [[0.0; SQUARE]; SQUARE];
+                    for row in 0..SQUARE {
+                        let start = self.place(first + half * SQUARE + row, index * SQUARE);
+                        square[row].copy_from_slice(&self.data[start..][..SQUARE]);
+                    }
+                    let square = s.transpose(square);
+                    for column in 0..SQUARE {
+                        out[column].as_chunks_mut().0[half] = square[column];
+                    }
                 }
-            } else {
-                for (column, out) in out.iter_mut().enumerate() {
-                    *out = s.store(turned.load(s, column, first));
-                }
+            }
+            for column in squared..columns {
+                out[column] = s.store(turned.load(s, column, first));
             }
         }
     }
