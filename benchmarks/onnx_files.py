@@ -69,16 +69,12 @@ def _resnet(tiny: bool) -> Exportable:
     import torch
     import transformers
 
-    sizes: dict[str, Any] = {
-        "embedding_size": 8,
-        "hidden_sizes": [8, 16, 24, 32],
-        "depths": [1, 2, 1, 1],
-        "num_labels": 10,
-    }
-    sizes = sizes if tiny else {"hidden_sizes": [64, 128, 256, 512], "depths": [2, 2, 2, 2], "num_labels": 1000}
+    widths, depths = ([8, 16, 24, 32], [1, 2, 1, 1]) if tiny else ([64, 128, 256, 512], [2, 2, 2, 2])
+    sizes: dict[str, Any] = {"embedding_size": widths[0], "hidden_sizes": widths, "depths": depths, "num_labels": 1000}
     model = transformers.ResNetForImageClassification(transformers.ResNetConfig(layer_type="basic", **sizes))
     for norm in (layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)):
         for values, middle in [(norm.weight, 1), (norm.bias, 0), (norm.running_var, 1), (norm.running_mean, 0)]:
+            assert values is not None
             values.data.uniform_(middle - 0.2, middle + 0.2)
     axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}}
     return model, {"pixel_values": torch.randn(2, 3, 224, 224)}, ["logits"], axes
@@ -88,18 +84,16 @@ def _vit(tiny: bool) -> Exportable:
     import torch
     import transformers
 
+    side = 32 if tiny else 224
     if tiny:
-        sizes: dict[str, Any] = {
-            "hidden_size": 32,
-            "num_hidden_layers": 2,
-            "num_attention_heads": 4,
-            "intermediate_size": 48,
-        }
-        config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=10, initializer_range=0.2, **sizes)
+        sizes: dict[str, Any] = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_labels": 10}
+        config = transformers.ViTConfig(
+            image_size=side, patch_size=8, num_hidden_layers=2, initializer_range=0.2, **sizes
+        )
         model = transformers.ViTForImageClassification(config)
     else:
         model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    side, axes = model.config.image_size, {"pixel_values": {0: "batch"}, "logits": {0: "batch"}}
+    axes = {"pixel_values": {0: "batch"}, "logits": {0: "batch"}}
     return model, {"pixel_values": torch.randn(2, 3, side, side)}, ["logits"], axes
 
 

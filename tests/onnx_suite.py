@@ -57,6 +57,12 @@ def is_random(case):
     return any(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in case.model.graph.node)
 
 
+def exact_inverse_dft(signal):
+    """What the `dft_inverse` cases should expect. Where this is 0 they hold rounding noise over their own tolerance."""
+    result = np.fft.ifft(signal.astype(np.float64) @ [1, 1j], axis=1)
+    return np.stack([result.real, result.imag], -1).astype(signal.dtype)
+
+
 def judge(case, model, inputs, wanted, driver):
     """The reason for which `model` is refused, or None if it gives what is wanted. Anything else raises."""
     try:
@@ -78,6 +84,8 @@ def refusal(name):
     """Why a case is refused, or None if it passes. Both drivers must agree, and storing its inputs must not hurt."""
     case, reasons = cases()[name], set()
     for inputs, wanted in (map(arrays, data_set) for data_set in case.data_sets):
+        if name in ("dft_inverse", "dft_inverse_opset19"):
+            wanted = [exact_inverse_dft(inputs[0])]
         for driver in DRIVERS:
             reason = judge(case, case.model, inputs, wanted, driver)
             reasons.add(reason)

@@ -32,7 +32,7 @@ def causes(reason):
     if "these operators are not supported: " in reason:
         return reason.rpartition(": ")[2].split(", ")
     found = re.search(r"element type (\w+) is not|(\w+) types are not|is (u?int[24]), which", reason)
-    return [found[found.lastindex] if found else reason.rpartition(": ")[2]]
+    return [found[found.lastindex] if found else reason.rpartition(": ")[2].replace(" is not supported", "")]
 
 
 def table():
@@ -44,12 +44,38 @@ def table():
         rows.append(f"| {name} | {len(cases) - len(reasons)} | {len(reasons) or ''} | {', '.join(missing)} |")
     version = ".".join(onnx.__version__.split(".")[:2])
     summary = f"Of the {len(onnx_suite.cases()):,} cases in onnx {version}, {total:,} pass. The others are refused."
-    return "\n".join(["", summary, "", "| Operator | Pass | Refused | For lack of |", "|---|--:|--:|---|", *rows, ""])
+    return "\n".join(
+        [
+            "",
+            "## The node suite",
+            "",
+            summary,
+            "",
+            "| Operator | Pass | Refused | For lack of |",
+            "|---|--:|--:|---|",
+            *rows,
+            "",
+        ]
+    )
+
+
+def untested():
+    """The operators in the importer's tables that no case uses, by domain."""
+    source = "".join(path.read_text() for path in (onnx_suite.ROOT / "crates/onnx/src/operators").rglob("*.rs"))
+    names = set(re.findall(r'Operator::\w+\(\s*"([\w.]+)"', source))
+    names -= {name for name, _ in by_operator(onnx_suite.cases())}
+    domains = collections.defaultdict(list)
+    for domain, _, name in (name.rpartition(".") for name in sorted(names)):
+        domains[domain or "ai.onnx"].append(name)
+    rows = [f"| {domain} | {', '.join(names)} |" for domain, names in sorted(domains.items())]
+    return "\n".join(
+        ["", "## Supported, with no case of their own", "", "| Domain | Operators |", "|---|---|", *rows, ""]
+    )
 
 
 def page():
     """What the page should hold."""
-    return PAGE.read_text().partition(MARK)[0] + MARK + table()
+    return PAGE.read_text().partition(MARK)[0] + MARK + untested() + table()
 
 
 def main(words):

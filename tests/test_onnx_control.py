@@ -119,7 +119,8 @@ def test_a_carried_value_may_grow_and_the_iteration_may_decide_a_shape():
 
 
 def test_loops_and_branches_nest():
-    inner = loop_body([node("Add", ["b", "x"], ["b2"])], {"b": FLOAT}, {"b2": FLOAT})
+    nodes = [node("Add", ["b", "x"], ["b2"]), node("Identity", ["on"], ["on2"])]
+    inner = graph(nodes, {"k": (INT, []), "on": (BOOL, []), "b": FLOAT}, {"on2": BOOL, "b2": FLOAT})
     then = graph([node("Loop", ["j", "", "a"], ["r"], body=inner)], {}, {"r": FLOAT})
     otherwise = graph([node("Neg", ["a"], ["r"])], {}, {"r": FLOAT})
     nodes = [node("Identity", ["i"], ["j"]), node("Less", ["i", "turn"], ["c"]), branch("c", "a2", then, otherwise)]
@@ -149,7 +150,7 @@ SCAN_BODY = graph(
 
 
 @pytest.mark.parametrize(
-    ("axis", "out_axis", "back", "out_back"), itertools.product([0, 1, -1], [0, -1, 1], *[[0, 1]] * 2)
+    ("axis", "out_axis", "back", "out_back"), [*itertools.product([0, 1, -1], [0, -1, 1], *[[0, 1]] * 2)]
 )
 def test_scan_axes_and_directions(axis, out_axis, back, out_back):
     inputs = {

@@ -42,7 +42,7 @@ def referring(message, name, reference, kind):
 
 
 @pytest.mark.parametrize("raw", [True, False])
-@pytest.mark.parametrize("dtype", map(np.dtype, DTYPES), ids=str)
+@pytest.mark.parametrize("dtype", [*map(np.dtype, DTYPES)], ids=str)
 def test_each_encoding(dtype, raw):
     if dtype.kind in "iu":
         values = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 100], dtype)
@@ -211,6 +211,20 @@ def test_a_graph_that_is_handed_to_a_function_reads_the_callers_names():
     functions, inputs = [function("Run", [branch], attributes=["body"])], {"a": X["x"], "c": np.array(True)}
     built = model(call("Run", ["c"], body=body), inputs, [declare("y", X["x"])], functions=functions)
     assert_same(run(built, inputs), [-X["x"]])
+
+
+def test_nesting_to_the_limit_fits_a_worker_threads_stack():
+    declared, functions = [declare("i", 0), declare("go", True), declare("v", X["x"])], []
+    for level in range(23):
+        body = helper.make_graph(
+            [call(f"F{level + 1}", ["v"], ["r"])], "body", declared, [declared[1], declare("r", X["x"])]
+        )
+        nodes = [node("Constant", [], ["once"], value_int=1), node("Loop", ["once", "", "a"], ["b"], body=body)]
+        functions.append(function(f"F{level}", nodes))
+    functions.append(function("F23", [node("Neg", ["a"], ["b"])]))
+    context = hs.Context(hs.Instance("cpu"))
+    context.register_module(load(graph_of(call("F0"), functions=functions)))
+    np.testing.assert_array_equal(context.invoke(context.resolve_function("model.main"), X).result()[0], -X["x"])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
-from onnx_accuracy import BOUND, BOUNDS, difference  # noqa: E402
+from onnx_accuracy import agrees, differences  # noqa: E402
 from onnx_files import DOWNLOADS, EXPORTS, export  # noqa: E402
 
 
@@ -19,15 +19,15 @@ def downloaded(name):
 
 @pytest.mark.parametrize("name", ["minilm", "minilm-int8"])
 def test_minilm(name):
-    assert difference(name, downloaded(name)) <= BOUNDS.get(name, BOUND)
+    assert agrees(name, differences(name, downloaded(name)))
 
 
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_what_pytorch_exports(tmp_path, name, dynamo):
     export(name, path := tmp_path / "model.onnx", dynamo=dynamo, tiny=True)
-    assert difference(name, path) <= BOUND
-    assert difference(name, path, fuse=False) <= BOUND
+    assert agrees(name, differences(name, path))
+    assert agrees(name, differences(name, path, fuse=False))
 
 
 @pytest.mark.parametrize("name", ["minilm", "minilm-int8"])

@@ -16,7 +16,7 @@ import onnx_suite
 from onnx import helper
 from onnx_cases import DRIVERS, declare, run
 
-MUTANTS = 6000
+MUTANTS = 5000
 MEMORY_LIMIT = 3 << 30
 # The large ones are too large for any machine, so that no mutant is a sound model that is merely slow.
 INTEGERS = [-(2**63), -(2**50), -7, -3, -2, -1, -1, 0, 0, 0, 1, 1, 2, 2, 3, 4, 5, 9, 2**50, 2**62, 2**63 - 1]

@@ -1,10 +1,11 @@
-"""ONNX's node suite: each case passes or is refused, and none is answered wrongly. Select cases with `-k`."""
+"""ONNX's node suite: each case passes or is refused, and none is answered wrongly. Select cases with `-k`.
+
+A refused case counts as a passed test. `scripts/onnx-operators WORD` shows which are refused, and why.
+"""
 
 import onnx_suite
 import onnx_table
 import pytest
-
-# A refusal is not a skip, so `scripts/onnx-operators NAME` is the way to see which cases are refused, and why.
 
 
 @pytest.mark.parametrize("name", onnx_suite.cases())

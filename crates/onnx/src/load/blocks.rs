@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use hotshoe_tensor::{Result, Tensor, bail, ensure, error};
+use prost::Message;
 
 use super::{
     catalog::{self, Catalog, Meaning},
@@ -48,6 +49,8 @@ impl<'p> Loader<'p> {
 
     /// The block of `graph`, and its initializers. An input that has an initializer is one of those, and no input.
     pub fn block(&mut self, graph: &'p proto::Graph, mut scope: Scope<'_, 'p>) -> Result<(Block, Vec<Name>)> {
+        // A dimension takes two bytes in the file, and many more as an axis.
+        self.spend(graph.inputs.iter().chain(&graph.outputs).map(|info| 16 * info.encoded_len()).sum())?;
         let mut initializers = Vec::new();
         let dense = graph.initializers.iter().map(|message| (message, None));
         for (message, sparse) in dense.chain(graph.sparse_initializers.iter().map(|it| (&it.values, Some(it)))) {
@@ -64,7 +67,7 @@ impl<'p> Loader<'p> {
 
         let mut nodes = Vec::new();
         self.nodes(&graph.nodes, &mut scope, &mut nodes)?;
-        let outputs = graph.outputs.iter().map(|output| self.spend(output.name.len()).and(scope.output(&output.name)));
+        let outputs = graph.outputs.iter().map(|output| scope.output(&output.name));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         sequences::dissolve(&mut nodes, |bytes| self.spend(bytes))?;
         let block = Block::new(inputs, order::sorted(nodes, &outputs)?, outputs, specs);
@@ -168,7 +171,8 @@ impl<'p> Loader<'p> {
             ensure!(given <= most, Malformed, "it has {given} {what}, but the function has {most}");
         }
         let items = function.inputs.len() + function.defaults.len() + function.opsets.len() + outer.frame.imports.len();
-        self.spend(items * ITEM_BYTES)?;
+        let names = function.inputs.iter().chain(&function.outputs).chain(function.defaults.iter().map(|it| &it.name));
+        self.spend(items * ITEM_BYTES + function.overload.len() + names.map(String::len).sum::<usize>())?;
         let defaults = function.defaults.iter().map(|default| (default.name.as_str(), (default, None)));
         let given = outer.attributes(call).into_iter().map(|(name, value, scope)| (name, (value, Some(scope))));
         let frame = Frame {
