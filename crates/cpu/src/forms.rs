@@ -64,6 +64,8 @@ pub(crate) struct Packing {
 pub(crate) struct Packed {
     pub packing: Packing,
     pub storage: Storage,
+    /// Whether it is a matrix of bytes that the quicker method can multiply.
+    pub is_narrow: bool,
 }
 
 impl Packing {
@@ -120,10 +122,17 @@ impl Packing {
 }
 
 impl Packed {
+    /// `storage` was filled by [`Packing::pack`].
+    pub fn new(packing: Packing, storage: Storage) -> Self {
+        let is_narrow = packing.form == Form::Bytes && bytes::is_narrow(storage.bytes(), packing.shape[1]);
+        Self { packing, storage, is_narrow }
+    }
+
     /// Packs a value that is no weight, for one run of one op.
-    pub fn new(tensor: TensorView, form: Form, team: Team) -> Result<Self> {
+    pub fn of(tensor: TensorView, form: Form, team: Team) -> Result<Self> {
         let packing = Packing { form, shape: tensor.shape().to_vec(), encoding: Encoding::Plain(tensor.dtype()) };
-        Ok(Self { storage: Storage::filled(packing.byte_len()?, |out| packing.pack(tensor, team, out))?, packing })
+        let storage = Storage::filled(packing.byte_len()?, |out| packing.pack(tensor, team, out))?;
+        Ok(Self::new(packing, storage))
     }
 
     /// The panels, and their rows before padding.

@@ -70,7 +70,7 @@ impl<'a> Frame<'a> {
 impl Operands<'_> {
     /// Packs an input for this run of the node.
     pub fn pack(&mut self, id: ValueId, form: Form, team: Team) -> Result<()> {
-        Packed::new(self.view(id)?, form, team).map(|packed| self.packed_now.push((id, packed)))
+        Packed::of(self.view(id)?, form, team).map(|packed| self.packed_now.push((id, packed)))
     }
 
     /// An input in the form that [`Form::wanted_by`] names.

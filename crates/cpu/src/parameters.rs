@@ -57,7 +57,7 @@ impl Parameters {
         progress(end as u64, end as u64)?;
         let storage = fresh.share();
         for Missing { id, weight, packing, bytes } in missing {
-            let packed = Arc::new(Packed { packing, storage: storage.slice(bytes)? });
+            let packed = Arc::new(Packed::new(packing, storage.slice(bytes)?));
             weight.keep(packed.clone());
             forms[id.index()].push(packed);
         }

@@ -111,10 +111,13 @@ impl<'a> PackedHead<'a> {
     ) -> f32 {
         let strips = scores.len();
         scores[strips - 1][row][self.count - (strips - 1) * LANES..].fill(f32::NEG_INFINITY);
-        let mut highest = s.splat(f32::NEG_INFINITY);
+        let (mut highest, mask_row) =
+            (s.splat(f32::NEG_INFINITY), scoring.mask.map_or(&[][..], |mask| mask.vectors(row)));
         for (strip, rows) in scores.iter_mut().enumerate() {
             if let Some(mask) = &scoring.mask {
-                rows[row] = s.store(s.add(s.load(&rows[row]), mask.load(s, row, strip * LANES)));
+                let addend =
+                    if strip < mask_row.len() { s.load(&mask_row[strip]) } else { mask.load(s, row, strip * LANES) };
+                rows[row] = s.store(s.add(s.load(&rows[row]), addend));
             }
             highest = s.max(highest, s.load(&rows[row]));
         }

@@ -16,6 +16,7 @@ pub mod dense_attention;
 pub mod general;
 mod isa;
 pub mod matmul;
+pub mod quantize;
 pub mod rows;
 mod scratch;
 #[allow(unsafe_code)]

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use hotshoe_graph::{Conv, Window};
 use hotshoe_kernels::{
-    Scratch,
+    LANES, Scratch,
     matmul::{Matrix, PANEL_ROWS},
 };
 use hotshoe_tensor::Result;
@@ -15,7 +16,7 @@ use super::{
     Machine, THREAD_SCRATCH,
     epilogue::Destination,
     matmul::Factor,
-    patches::{GRAIN, Patch, Product},
+    patches::{GRAIN, Patch, Product, Side},
 };
 use crate::{forms::Form, frame::Operands};
 
@@ -40,19 +41,22 @@ pub(super) fn run(
     let panels = rows.div_ceil(PANEL_ROWS);
     for group in 0..op.groups {
         let factor = Factor::new(machine, (filters.slice(group * panels..(group + 1) * panels), rows));
+        let (Side { tile_tokens, token_words, .. }, channels) = (factor.side(0), group * depth..(group + 1) * depth);
         let prepare = |_, tokens: Range<usize>, out: &mut [u32]| {
-            THREAD_SCRATCH.with_borrow_mut(|[gathered, ..]| {
-                let side = factor.side(0);
-                for (first, out) in
-                    tokens.step_by(side.tile_tokens).zip(out.chunks_mut(side.tile_tokens * side.token_words))
-                {
-                    let windows = gathered.take(out.len() / side.token_words * columns);
-                    for (token, window) in (first..).zip(windows.chunks_exact_mut(columns)) {
-                        geometry.gather(token, input, group * depth..(group + 1) * depth, window);
-                    }
-                    factor.form.prepare(machine.isa, windows, columns, out);
+            for (first, tile) in tokens.step_by(tile_tokens).zip(out.chunks_mut(tile_tokens * token_words)) {
+                let tokens = first..first + tile.len() / token_words;
+                if depth.is_multiple_of(LANES) {
+                    geometry.gather_tile(tokens, input, channels.clone(), cast_slice_mut(tile));
+                    continue;
                 }
-            });
+                THREAD_SCRATCH.with_borrow_mut(|[gathered, ..]| {
+                    let windows = gathered.take(tokens.len() * columns);
+                    for (token, window) in tokens.zip(windows.chunks_exact_mut(columns)) {
+                        geometry.gather(token, input, channels.clone(), window);
+                    }
+                    factor.form.prepare(machine.isa, windows, columns, tile);
+                });
+            }
         };
         let work = |patch: &Patch| {
             THREAD_SCRATCH.with_borrow_mut(|[sums, scratch, _]| {
@@ -117,6 +121,25 @@ impl Geometry<'_> {
             }
         });
         window[filled..].fill(0.0);
+    }
+
+    /// [`gather`](Self::gather), for whole vectors of channels, straight into the float tile's order.
+    fn gather_tile(&self, tokens: Range<usize>, input: &[f32], channels: Range<usize>, tile: &mut [[f32; LANES]]) {
+        let (height, depth) = (tokens.len(), channels.len() / LANES);
+        for (row, token) in tokens.enumerate() {
+            let mut next = row;
+            self.for_each_run(token, &mut |taps, position, step| {
+                while next < taps.start * depth * height {
+                    (tile[next], next) = ([0.0; LANES], next + height);
+                }
+                for position in (position..).step_by(step).take(taps.len()) {
+                    for vector in input[position * self.channels..][channels.clone()].as_chunks().0 {
+                        (tile[next], next) = (*vector, next + height);
+                    }
+                }
+            });
+            tile.iter_mut().skip(next).step_by(height).for_each(|vector| *vector = [0.0; LANES]);
+        }
     }
 
     /// Calls `each`, in order, on the runs of taps along the last axis that are not in the padding: with the taps, the

@@ -9,7 +9,11 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use hotshoe_graph::IntegerMatMul;
 use hotshoe_kernels::{
     Scratch,
-    matmul::{PANEL_ROWS, bytes},
+    matmul::{
+        PANEL_ROWS,
+        bytes::{self, Factors, Method},
+    },
+    quantize,
 };
 use hotshoe_tensor::Result;
 
@@ -28,7 +32,7 @@ pub(super) fn quantize(machine: &Machine, input: &[f32], results: &mut [&mut [u8
     let (team, extremes) = (machine.team.limited(input.len(), LIGHT_GRAIN), Mutex::new((0f32, 0f32)));
     team.run(input.len().div_ceil(PIECE), |pieces| {
         let (lowest, highest) =
-            bytes::range(machine.isa, &input[pieces.start * PIECE..input.len().min(pieces.end * PIECE)]);
+            quantize::range(machine.isa, &input[pieces.start * PIECE..input.len().min(pieces.end * PIECE)]);
         let mut all = extremes.lock().unwrap_or_else(PoisonError::into_inner);
         *all = (all.0.min(lowest), all.1.max(highest));
     });
@@ -38,7 +42,7 @@ pub(super) fn quantize(machine: &Machine, input: &[f32], results: &mut [&mut [u8
     results[1].copy_from_slice(&scale.to_le_bytes());
     results[2][0] = zero;
     team.run_chunks(results[0], PIECE, |first, out| {
-        bytes::quantize(machine.isa, &input[first * PIECE..][..out.len()], scale, zero, out)
+        quantize::quantize(machine.isa, &input[first * PIECE..][..out.len()], scale, zero, out)
     });
 }
 
@@ -51,21 +55,23 @@ pub(super) fn matmul(
 ) -> Result<()> {
     let (isa, columns, zeros) = (machine.isa, machine.graph.width(op.input), operands.slice::<i8>(op.weight_zero)?);
     let (input, input_zero) = (operands.slice::<u8>(op.input)?, operands.slice::<u8>(op.input_zero)?[0]);
-    let (panels, outputs) = (operands.packed(op.weight, Form::Bytes)?.storage.bytes(), zeros.len());
+    let (weight, outputs) = (operands.packed(op.weight, Form::Bytes)?, zeros.len());
+    let method = if weight.is_narrow && zeros.iter().all(|&zero| zero == 0) { Method::Bytes } else { Method::Pairs };
     let mut run = |finish: &(dyn Fn(&Patch, &[i32]) + Sync)| {
         let prepare = |_, tokens: Range<usize>, out: &mut [u32]| {
-            bytes::prepare(isa, &input[tokens.start * columns..tokens.end * columns], input_zero, columns, out);
+            method.prepare(isa, &input[tokens.start * columns..tokens.end * columns], input_zero, columns, out);
         };
         let work = |patch: &Patch| {
             THREAD_SCRATCH.with_borrow_mut(|[sums, scratch, _]| {
                 let (sums, size) = (sums.take(patch.tokens.len() * patch.width()), bytes::panel_bytes(columns));
-                let panels = &panels[patch.panels.start * size..patch.panels.end * size];
-                bytes::multiply(isa, (panels, columns), &zeros[patch.columns(outputs)], patch.input(0), sums, scratch);
+                let panels = &weight.storage.bytes()[patch.panels.start * size..patch.panels.end * size];
+                let factors = Factors { panels, columns, zeros: &zeros[patch.columns(outputs)], input_zero };
+                method.multiply(isa, factors, patch.input(0), sums, scratch);
                 finish(patch, sums);
             });
         };
-        let (panels, token_words) = (outputs.div_ceil(PANEL_ROWS), bytes::token_words(columns));
-        let sides = &[Side { panels, form_of: 0, tile_tokens: bytes::TILE_TOKENS, token_words }];
+        let (panels, token_words) = (outputs.div_ceil(PANEL_ROWS), method.token_words(columns));
+        let sides = &[Side { panels, form_of: 0, tile_tokens: method.tile_tokens(), token_words }];
         Product { tokens: input.len() / columns, columns, sides, patched: 1, prepare: &prepare, work: &work }
             .run(machine.team, staging);
     };

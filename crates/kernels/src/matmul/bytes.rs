@@ -1,176 +1,220 @@
 //! Exact products of uint8 activations and int8 weights, each with a zero of its own.
 //!
-//! AVX2's byte product saturates on such operands. So both sides lose their zeros as they are widened to 16 bits, and
-//! a word of two columns takes the place that a float has in the float tile.
+//! A panel is its rows' sums, and then vectors whose lane `r` holds 4 consecutive codes of row `r`. Activations are
+//! laid out as for the float tile, with a word of 4 or 2 columns in the place of a float.
 
-use bytemuck::{cast_ref, cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_mut, cast_ref, cast_slice, cast_slice_mut};
 
 use super::{Upcoming, even_pieces};
 use crate::{
     Isa, Scratch,
     isa::with_simd,
-    simd::{LANES, Simd, load_padded, unrolled, vectorized},
-    tile::{MAX_ROWS, with_tile_shape},
+    simd::{LANES, Simd, unrolled, vectorized},
+    tile::{MAX_ROWS, Square, with_tile_shape},
 };
 
-/// The columns of a vector of pairs.
-const COLUMNS: usize = 2 * LANES;
-/// The squares that are widened at a time: 16 KiB, half of an L1 cache.
-const WIDENED_SQUARES: usize = 16;
+/// The bytes of a vector, and the columns of a square of codes.
+const VECTOR: usize = 4 * LANES;
+/// The squares that all tiles run over before the next are read: 16 KiB, half of an L1 cache.
+const PIECE_SQUARES: usize = 16;
+/// The largest magnitude of a narrow code.
+const NARROW: u8 = 64;
 
-/// One token's 32 columns, or one pair of columns of 16 rows.
-type Pairs = [i16; COLUMNS];
+type Words = [u32; LANES];
 
-/// The tokens of a tile. Prepared activations can be cut at its multiples.
-pub const TILE_TOKENS: usize = MAX_ROWS;
-
-/// The words that one prepared token takes.
-pub fn token_words(columns: usize) -> usize {
-    columns.div_ceil(COLUMNS) * LANES
+/// How the codes are multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// As bytes, straight from the panel. The weights must be [narrow](is_narrow) and their zeros 0, since AVX2's byte
+    /// product saturates otherwise.
+    Bytes,
+    /// With both sides widened to 16 bits, less their zeros.
+    Pairs,
 }
 
 /// The size of a panel of 16 rows.
 pub fn panel_bytes(columns: usize) -> usize {
-    columns.next_multiple_of(COLUMNS) * LANES
+    VECTOR + columns.next_multiple_of(VECTOR) * LANES
 }
 
-/// Interleaves up to 16 `rows` by pairs of columns.
+/// Packs up to 16 `rows`.
 pub fn pack(rows: &[u8], columns: usize, panel: &mut [u8]) {
     panel.fill(0);
+    let vectors: &mut [Words] = cast_slice_mut(panel);
     for (lane, row) in rows.chunks_exact(columns).enumerate() {
-        for (column, &code) in row.iter().enumerate() {
-            panel[column / 2 * COLUMNS + 2 * lane + column % 2] = code;
+        vectors[0][lane] = row.iter().fold(0, |sum, &code| sum.wrapping_add(code as i8 as u32));
+        for (codes, vector) in row.chunks(4).zip(&mut vectors[1..]) {
+            vector[lane] = codes.iter().rfold(0, |word, &code| word << 8 | u32::from(code));
         }
     }
 }
 
-/// Prepares `rows`, which are `[tokens, columns]`.
-pub fn prepare(isa: Isa, rows: &[u8], zero: u8, columns: usize, out: &mut [u32]) {
-    let tiles = rows.chunks(TILE_TOKENS * columns).zip(out.chunks_mut(TILE_TOKENS * token_words(columns)));
-    with_simd!(isa, |_s| {
-        for (rows, out) in tiles {
-            let (tokens, out): (_, &mut [Pairs]) = (rows.len() / columns, cast_slice_mut(out));
-            for (token, row) in rows.chunks_exact(columns).enumerate() {
-                let (whole, rest) = row.as_chunks::<COLUMNS>();
-                let mut padded = [zero; COLUMNS];
+/// Whether no code of these panels is beyond ±64, as where a quantizer was told to reduce the range.
+pub fn is_narrow(panels: &[u8], columns: usize) -> bool {
+    let largest =
+        |panel: &[u8]| panel[VECTOR..].iter().fold(0, |largest, &code| (code as i8).unsigned_abs().max(largest));
+    panels.chunks_exact(panel_bytes(columns)).all(|panel| largest(panel) <= NARROW)
+}
+
+/// Consecutive panels, and the zeros of both sides.
+#[derive(Clone, Copy)]
+pub struct Factors<'a> {
+    /// Aligned to 4 bytes.
+    pub panels: &'a [u8],
+    /// The length of a row.
+    pub columns: usize,
+    /// One for each row.
+    pub zeros: &'a [i8],
+    /// That of the activations.
+    pub input_zero: u8,
+}
+
+impl Method {
+    /// The tokens of a tile. Prepared activations can be cut at its multiples.
+    pub fn tile_tokens(self) -> usize {
+        if self == Self::Bytes { 4 } else { MAX_ROWS }
+    }
+
+    /// The words that one prepared token takes.
+    pub fn token_words(self, columns: usize) -> usize {
+        columns.div_ceil(VECTOR) * self.spread() * LANES
+    }
+
+    /// Prepares `rows`, which are `[tokens, columns]`.
+    pub fn prepare(self, isa: Isa, rows: &[u8], zero: u8, columns: usize, out: &mut [u32]) {
+        let (height, words) = (self.tile_tokens(), self.token_words(columns));
+        for (rows, out) in rows.chunks(height * columns).zip(out.chunks_mut(height * words)) {
+            with_simd!(isa, |s| self.prepare_tile(s, rows, zero, columns, cast_slice_mut(out)));
+        }
+    }
+
+    /// Writes the product of every token and row to `out`, which is `[tokens, 16 * panels]`.
+    pub fn multiply(self, isa: Isa, factors: Factors, input: &[u32], out: &mut [i32], scratch: &mut Scratch) {
+        with_simd!(isa, |s| self.multiply_with(s, factors, cast_slice(input), cast_slice_mut(out), scratch))
+    }
+
+    /// The squares that one square of codes becomes.
+    fn spread(self) -> usize {
+        if self == Self::Bytes { 1 } else { 2 }
+    }
+
+    #[inline(always)]
+    fn prepare_tile<S: Simd>(self, _: S, rows: &[u8], zero: u8, columns: usize, out: &mut [Words]) {
+        let tokens = rows.len() / columns;
+        for (token, row) in rows.chunks_exact(columns).enumerate() {
+            let ((whole, rest), mut padded) = (row.as_chunks::<VECTOR>(), [zero; VECTOR]);
+            if !rest.is_empty() {
                 padded[..rest.len()].copy_from_slice(rest);
-                for index in 0..columns.div_ceil(COLUMNS) {
-                    let (codes, pairs) = (*whole.get(index).unwrap_or(&padded), &mut out[index * tokens + token]);
-                    for column in 0..COLUMNS {
-                        pairs[column] = i16::from(codes[column]) - i16::from(zero);
+            }
+            for index in 0..columns.div_ceil(VECTOR) {
+                let codes: [u16; 2 * LANES] = cast(*whole.get(index).unwrap_or(&padded));
+                let first = index * self.spread() * tokens + token;
+                for half in 0..self.spread() {
+                    let out: &mut [u16; 2 * LANES] = cast_mut(&mut out[first + half * tokens]);
+                    for place in 0..2 * LANES {
+                        out[place] = match self {
+                            Self::Bytes => codes[place] ^ (u16::from(S::NARROW_OFFSET) * 0x101),
+                            Self::Pairs => (codes[place] >> (8 * half) & 0xff).wrapping_sub(zero.into()),
+                        };
                     }
                 }
             }
         }
-    })
-}
+    }
 
-/// Writes the product of every token and row to `out`, which is `[tokens, 16 * panels]`. `zeros` has one for each row.
-pub fn multiply(
-    isa: Isa,
-    (panels, columns): (&[u8], usize),
-    zeros: &[i8],
-    input: &[u32],
-    out: &mut [i32],
-    scratch: &mut Scratch,
-) {
-    let (depth, count) = (columns.div_ceil(COLUMNS), panels.len() / panel_bytes(columns));
-    let (input, codes): (&[Pairs], &[[[i8; COLUMNS]; LANES]]) = (cast_slice(input), cast_slice(panels));
-    let tiles = input.chunks(TILE_TOKENS * depth);
-    out.fill(0);
-    let sums: &mut [[u8; 4 * LANES]] = cast_slice_mut(out);
-    with_simd!(isa, |s| {
-        for piece in even_pieces(depth, WIDENED_SQUARES) {
-            let widened: &mut [[Pairs; LANES]] = scratch.take(piece.len());
-            for (panel, zeros) in zeros.chunks(LANES).enumerate().take(count) {
-                let stored = &codes[panel * depth..][piece.clone()];
-                vectorized!(s, widen(stored.as_flattened(), zeros, widened.as_flattened_mut()));
-                let bytes = size_of_val(&codes[0]);
-                let mut upcoming =
-                    Upcoming::after(panels, depth * bytes, panel, piece.start * bytes..piece.end * bytes, tiles.len());
+    #[inline(always)]
+    fn multiply_with<S: Simd>(
+        self,
+        s: S,
+        factors: Factors,
+        input: &[Words],
+        sums: &mut [Words],
+        scratch: &mut Scratch,
+    ) {
+        let Factors { panels, columns, zeros, input_zero } = factors;
+        let (size, depth, spread) = (panel_bytes(columns), columns.div_ceil(VECTOR), self.spread());
+        let (count, tiles) = (panels.len() / size, input.chunks(self.tile_tokens() * depth * spread));
+        // Bytes keep their zero, so their sums start from minus its share.
+        let share = if self == Self::Bytes { u32::from(S::NARROW_OFFSET).wrapping_sub(input_zero.into()) } else { 0 };
+        for (panel, bytes) in panels.chunks_exact(size).enumerate() {
+            let mut start: Words = cast_slice(bytes)[0];
+            for lane in 0..LANES {
+                start[lane] = start[lane].wrapping_mul(share);
+            }
+            sums[panel..].iter_mut().step_by(count).for_each(|sums| *sums = start);
+        }
+
+        for piece in even_pieces(depth, PIECE_SQUARES / spread) {
+            let bytes = VECTOR + piece.start * size_of::<Square<u32>>()..VECTOR + piece.end * size_of::<Square<u32>>();
+            for (panel, zeros) in zeros.chunks(LANES).enumerate() {
+                let mut squares: &[Square<u32>] = cast_slice(&panels[panel * size..][bytes.clone()]);
+                if self == Self::Pairs {
+                    let widened = scratch.take(2 * squares.len());
+                    vectorized!(s, widen(squares, zeros, widened));
+                    squares = widened;
+                }
+                let mut upcoming = Upcoming::after(panels, size, panel, bytes.clone(), tiles.len());
                 for (index, input) in tiles.clone().enumerate() {
                     upcoming.prefetch_share(s);
-                    with_tile_shape!(input.len() / depth, |ROWS, _COLUMNS| {
-                        let (input, sums) = (
-                            &input.as_chunks::<ROWS>().0[piece.clone()],
-                            &mut sums[index * TILE_TOKENS * count + panel..],
-                        );
-                        vectorized!(s, tile::<_, ROWS>(s, widened, input, sums, count))
+                    let sums = &mut sums[index * self.tile_tokens() * count + panel..];
+                    with_tile_shape!(input.len() / (depth * spread), |ROWS, _COLUMNS| {
+                        let input = &input.as_chunks::<ROWS>().0[piece.start * spread..];
+                        match self {
+                            Self::Bytes => vectorized!(s, tile::<_, ROWS, true>(s, squares, input, sums, count)),
+                            Self::Pairs => vectorized!(s, tile::<_, ROWS, false>(s, squares, input, sums, count)),
+                        }
                     });
                 }
             }
         }
-    })
+    }
 }
 
+/// Each square becomes one of its even columns and one of its odd columns.
 #[inline(always)]
-fn widen(codes: &[[i8; COLUMNS]], zeros: &[i8], out: &mut [Pairs]) {
-    let mut both = [0; COLUMNS];
+fn widen(squares: &[Square<u32>], zeros: &[i8], out: &mut [Square<u32>]) {
+    let mut both = [0; 2 * LANES];
     for (lane, &zero) in zeros.iter().enumerate() {
         (both[2 * lane], both[2 * lane + 1]) = (i16::from(zero), i16::from(zero));
     }
-    for (&codes, out) in codes.iter().zip(out) {
-        for index in 0..COLUMNS {
-            out[index] = i16::from(codes[index]) - both[index];
+    for (square, [even, odd]) in squares.iter().zip(out.as_chunks_mut().0) {
+        for step in 0..LANES {
+            let (codes, mut halves): ([i16; 2 * LANES], _) = (cast(square[step]), [[0; 2 * LANES]; 2]);
+            for place in 0..2 * LANES {
+                halves[0][place] = (codes[place] << 8 >> 8) - both[place];
+                halves[1][place] = (codes[place] >> 8) - both[place];
+            }
+            (even[step], odd[step]) = (cast(halves[0]), cast(halves[1]));
         }
     }
 }
 
 /// Adds the products of `ROWS` tokens to their `sums`, which are `stride` vectors apart.
 #[inline(always)]
-fn tile<S: Simd, const ROWS: usize>(
+fn tile<S: Simd, const ROWS: usize, const BYTES: bool>(
     s: S,
-    squares: &[[Pairs; LANES]],
-    input: &[[Pairs; ROWS]],
-    sums: &mut [[u8; 4 * LANES]],
+    squares: &[Square<u32>],
+    input: &[[Words; ROWS]],
+    sums: &mut [Words],
     stride: usize,
 ) {
     let mut tile = [s.splat_word(0); ROWS];
     for row in 0..ROWS {
-        tile[row] = s.load_words(&sums[row * stride]);
+        tile[row] = s.load_words(cast_ref(&sums[row * stride]));
     }
     for (square, rows) in squares.iter().zip(input) {
         for quad in 0..LANES / 4 {
             unrolled!(within in [0, 1, 2, 3] {
                 let step = 4 * quad + within;
-                let weights = s.load_words(cast_ref(&square[step]));
+                let codes = s.load_words(cast_ref(&square[step]));
                 for row in 0..ROWS {
-                    let pair: &[[i16; 2]; LANES] = cast_ref(&rows[row]);
-                    tile[row] = s.dot_pairs(tile[row], weights, s.splat_word(bytemuck::cast(pair[step])));
+                    let input = s.splat_word(rows[row][step]);
+                    tile[row] = if BYTES { s.dot_narrow(tile[row], codes, input) } else { s.dot_pairs(tile[row], codes, input) };
                 }
             });
         }
     }
     for row in 0..ROWS {
-        sums[row * stride] = s.store_words(tile[row]);
+        sums[row * stride] = cast(s.store_words(tile[row]));
     }
-}
-
-/// The lowest and the highest of `values` and zero.
-pub fn range(isa: Isa, values: &[f32]) -> (f32, f32) {
-    with_simd!(isa, |s| {
-        let (mut lowest, mut highest) = (s.splat(0.0), s.splat(0.0));
-        for values in values.chunks(LANES) {
-            let vector = load_padded(s, values);
-            (lowest, highest) = (s.min(vector, lowest), s.max(vector, highest));
-        }
-        (-s.reduce_max(s.sub(s.splat(0.0), lowest)), s.reduce_max(highest))
-    })
-}
-
-/// `round(values / scale) + zero`, held within a byte.
-pub fn quantize(isa: Isa, values: &[f32], scale: f32, zero: u8, out: &mut [u8]) {
-    with_simd!(isa, |s| {
-        let zero = f32::from(zero);
-        for (values, out) in values.chunks(LANES).zip(out.chunks_mut(LANES)) {
-            let steps = s.div(load_padded(s, values), s.splat(scale));
-            let steps = s.convert(s.round(s.min(s.max(steps, s.splat(-zero)), s.splat(255.0 - zero))));
-            let signed = s.narrow_i8(s.round(s.add(steps, s.splat(zero - 128.0))));
-            let codes: [u8; LANES] = bytemuck::cast([0, 1, 2, 3].map(|word| signed[word] ^ 0x8080_8080));
-            match out.first_chunk_mut() {
-                Some(whole) => *whole = codes,
-                None => out.copy_from_slice(&codes[..out.len()]),
-            }
-        }
-    })
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{Matrix, Sums};
+use super::{Kind, Matrix, Sums};
 use crate::{
     Scratch,
     simd::{LANES, Lanes, Simd, vectorized},
@@ -35,9 +35,14 @@ pub(super) fn multiply_widened<S: Simd>(s: S, matrix: Matrix, input: &[Lanes], s
     let (tiles, square_bytes) = (input.chunks(MAX_ROWS * depth), matrix.panel_bytes() / depth);
     for pairs in super::even_pieces(depth.div_ceil(2), WIDENED_PAIRS) {
         let piece = 2 * pairs.start..depth.min(2 * pairs.end);
-        let widened: &mut [Square<f32>] = scratch.take(piece.len());
+        let room: &mut [Square<f32>] = scratch.take(piece.len());
         for (panel, bytes) in matrix.panels().enumerate() {
-            matrix.layout.widen(s, bytes, piece.start * LANES..piece.end * LANES, cast_slice_mut(widened));
+            let widened: &[Square<f32>] = if matrix.layout.kind == Kind::F32 {
+                &cast_slice(bytes)[piece.clone()]
+            } else {
+                matrix.layout.widen(s, bytes, piece.start * LANES..piece.end * LANES, cast_slice_mut(room));
+                room
+            };
             let mut upcoming =
                 matrix.upcoming(panel, piece.start * square_bytes..piece.end * square_bytes, tiles.len());
             for (index, input) in tiles.clone().enumerate() {

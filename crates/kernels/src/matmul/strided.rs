@@ -22,7 +22,7 @@ pub struct Strided<'a> {
     pub strides: [isize; 2],
 }
 
-impl Strided<'_> {
+impl<'a> Strided<'a> {
     /// Swaps rows and columns.
     #[must_use]
     pub fn transposed(self) -> Self {
@@ -80,6 +80,12 @@ impl Strided<'_> {
                 out[column] = s.store(turned.load(s, column, first));
             }
         }
+    }
+
+    /// The whole vectors of `row`, if its elements lie side by side, and otherwise none.
+    #[inline(always)]
+    pub(crate) fn vectors(&self, row: usize) -> &'a [Lanes] {
+        if self.strides[1] == 1 { self.data[self.place(row, 0)..][..self.shape[1]].as_chunks().0 } else { &[] }
     }
 
     /// 16 elements of `row` from `column` on, with zeros past its end.

@@ -32,6 +32,8 @@ impl Simd for Avx2 {
     type Floats = [__m256; 2];
     type Words = [__m256i; 2];
 
+    const NARROW_OFFSET: u8 = 0;
+
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         #[inline(never)]
@@ -155,6 +157,9 @@ impl Simd for Avx2 {
 
         fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
             both!(dot_signed, sums, both!(_mm256_abs_epi8, codes), codes, input)
+        }
+        fn dot_narrow(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+            both!(dot_pairs, sums, both!(_mm256_maddubs_epi16, input, codes), [_mm256_set1_epi16(1); 2])
         }
         fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words { both!(dot_pairs, sums, a, b) }
         fn chain_link(chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {

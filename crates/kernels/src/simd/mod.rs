@@ -107,6 +107,15 @@ pub(crate) trait Simd: Copy {
     /// Adds to each lane the dot product of its 2 signed 16-bit halves in `a` and in `b`, wrapping around.
     fn dot_pairs(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words;
 
+    /// What [`Simd::dot_narrow`] wants taken off its input, which is unsigned to begin with: 0 or 128.
+    const NARROW_OFFSET: u8 = 128;
+
+    /// [`Simd::dot_signed`], for codes within ±64 and any input.
+    #[inline(always)]
+    fn dot_narrow(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
+        self.dot_signed(sums, codes, input)
+    }
+
     /// One link of a chain: a cheaper [`Simd::dot_signed`] for unsigned codes below 64.
     ///
     /// A chain may keep its sums in 16 bits, letting them wrap on the way. It is exact if the final sum is certain to

@@ -90,13 +90,17 @@ fn convolutions_of_any_geometry() {
 #[test]
 fn integer_products_are_exact_at_the_extremes() {
     let random = &mut Random(3);
-    for (tokens, columns, rows) in [(1, 1, 1), (5, 33, 17), (14, 600, 20), (1250, 7, 3), (6, 64, 48)] {
-        for extreme in [false, true] {
-            let mut codes = |dtype, shape: &[usize], low: f64| {
-                filled(dtype, shape, || low + if extreme { 255 * random.below(2) } else { random.below(256) } as f64)
+    for (tokens, columns, rows) in [(1, 1, 1), (5, 33, 17), (14, 1100, 20), (1250, 7, 3), (6, 64, 48)] {
+        // The spread of the weights: narrow ones with no zero take a method of their own.
+        for (extreme, spread) in [(false, 255), (true, 255), (false, 128), (true, 128), (true, 130)] {
+            let mut codes = |dtype, shape: &[usize], spread: usize| {
+                let low = if dtype == I8 { -(spread.div_ceil(2) as f64) } else { 0.0 };
+                filled(dtype, shape, || {
+                    low + if extreme { spread * random.below(2) } else { random.below(spread + 1) } as f64
+                })
             };
-            let (input, input_zero) = (codes(U8, &[tokens, columns], 0.0), codes(U8, &[], 0.0));
-            let (weight, zeros) = (codes(I8, &[rows, columns], -128.0), codes(I8, &[rows], -128.0));
+            let (input, input_zero) = (codes(U8, &[tokens, columns], 255), codes(U8, &[], 255));
+            let (weight, zeros) = (codes(I8, &[rows, columns], spread), codes(I8, &[rows], spread / 255 * 255));
             let scales = filled(F32, &[rows], || random.float(1e-5));
             let inputs =
                 [input, input_zero, weight, zeros, scales, random.plain(&[rows]), random.plain(&[tokens, rows])];
