@@ -1,11 +1,14 @@
 //! The forms in which kernels read their operands, and how a tensor is put into each.
 
 use hotshoe_graph::{Conv, Dim, Graph, Op, ValueId};
-use hotshoe_kernels::matmul::{Layout, Matrix, PANEL_ROWS, bytes};
+use hotshoe_kernels::{
+    matmul::{Layout, Matrix, PANEL_ROWS, bytes},
+    winograd::POINTS,
+};
 use hotshoe_runtime::Encoding;
 use hotshoe_tensor::{Result, Storage, TensorView, convert};
 
-use crate::pool::Team;
+use crate::{ops::winograd, pool::Team};
 
 /// The packed bytes that a further thread must have to write, to be worth waking.
 const PACKING_GRAIN: usize = 16 << 10;
@@ -19,6 +22,8 @@ pub(crate) enum Form {
     Panels,
     /// Float32 panels, where each of this many groups of rows starts a panel.
     Filters(usize),
+    /// 3 × 3 filters as the panels of their 16 points.
+    Winograd,
     /// An int8 matrix in panels.
     Bytes,
 }
@@ -40,6 +45,9 @@ impl Form {
     }
 
     pub fn of_filters(graph: &Graph, op: &Conv) -> Self {
+        if winograd::suits(graph, op) {
+            return Self::Winograd;
+        }
         Self::Filters(if Self::is_depthwise(graph, op) { 1 } else { op.groups })
     }
 
@@ -72,6 +80,7 @@ impl Packing {
     pub fn byte_len(&self) -> Result<usize> {
         match self.form {
             Form::Dense => self.encoding.dtype().byte_len(&self.shape),
+            Form::Winograd => Ok(POINTS * self.shape[0] / PANEL_ROWS * self.panel_bytes()?),
             _ => Ok(self.groups() * (self.shape[0] / self.groups()).div_ceil(PANEL_ROWS) * self.panel_bytes()?),
         }
     }
@@ -86,12 +95,15 @@ impl Packing {
 
     /// Converts and packs one panel at a time, so that no second copy of the matrix exists.
     fn pack_panels(&self, matrix: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
-        let (group_rows, columns, panel_bytes) = (self.shape[0] / self.groups(), self.shape[1], self.panel_bytes()?);
+        let (group_rows, columns, panel_bytes) = (self.shape[0] / self.groups(), self.columns(), self.panel_bytes()?);
         let group_panels = group_rows.div_ceil(PANEL_ROWS);
         team.limited(out.len(), PACKING_GRAIN).try_run_chunks(out, panel_bytes, |first, panels| {
             (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
                 let (group, within) = (index / group_panels * group_rows, index % group_panels * PANEL_ROWS);
-                let rows = self.encoding.rows(matrix, group + within..group + group_rows.min(within + PANEL_ROWS))?;
+                let rows = match self.form {
+                    Form::Winograd => winograd::panel_rows(matrix, index).into(),
+                    _ => self.encoding.rows(matrix, group + within..group + group_rows.min(within + PANEL_ROWS))?,
+                };
                 match self.form {
                     Form::Bytes => bytes::pack(&rows, columns, panel),
                     _ => self.layout()?.pack(&rows, columns, panel)?,
@@ -101,15 +113,20 @@ impl Packing {
         })
     }
 
+    /// Those of a panel.
+    fn columns(&self) -> usize {
+        if self.form == Form::Winograd { self.shape[1] / 9 } else { self.shape[1] }
+    }
+
     fn groups(&self) -> usize {
         if let Form::Filters(groups) = self.form { groups } else { 1 }
     }
 
     fn panel_bytes(&self) -> Result<usize> {
         Ok(if self.form == Form::Bytes {
-            bytes::panel_bytes(self.shape[1])
+            bytes::panel_bytes(self.columns())
         } else {
-            self.layout()?.panel_bytes(self.shape[1])
+            self.layout()?.panel_bytes(self.columns())
         })
     }
 
@@ -137,7 +154,7 @@ impl Packed {
 
     /// The panels, and their rows before padding.
     pub fn matrix(&self) -> Result<(Matrix<'_>, usize)> {
-        let Packing { shape, .. } = &self.packing;
-        Ok((Matrix { layout: self.packing.layout()?, columns: shape[1], bytes: self.storage.bytes() }, shape[0]))
+        let (layout, columns) = (self.packing.layout()?, self.packing.columns());
+        Ok((Matrix { layout, columns, bytes: self.storage.bytes() }, self.packing.shape[0]))
     }
 }

@@ -22,6 +22,7 @@ mod scratch;
 #[allow(unsafe_code)]
 mod simd;
 mod tile;
+pub mod winograd;
 
 pub use isa::Isa;
 pub use scratch::Scratch;

@@ -17,6 +17,7 @@ use super::{
     epilogue::Destination,
     matmul::Factor,
     patches::{GRAIN, Patch, Product, Side},
+    winograd::Winograd,
 };
 use crate::{forms::Form, frame::Operands};
 
@@ -30,8 +31,13 @@ pub(super) fn run(
     let (input, shape) = (operands.slice::<f32>(op.input)?, operands.shape(op.input));
     let geometry =
         Geometry { windows: &op.windows, sizes: &shape[1..shape.len() - 1], channels: shape[shape.len() - 1] };
-    let (filters, outputs) = operands.packed(op.weight, Form::of_filters(machine.graph, op))?.matrix()?;
+    let form = Form::of_filters(machine.graph, op);
+    let (filters, outputs) = operands.packed(op.weight, form)?.matrix()?;
     let (tokens, destination) = (out.len() / outputs, Destination::new(operands, &op.epilogue, out, outputs)?);
+    if form == Form::Winograd {
+        Winograd { machine, input, shape, windows: &op.windows, filters, outputs, destination: &destination }.run();
+        return Ok(());
+    }
     if Form::is_depthwise(machine.graph, op) {
         depthwise(machine, (input, &geometry), filters, tokens, &destination);
         return Ok(());
@@ -109,7 +115,9 @@ impl Geometry<'_> {
     fn gather(&self, token: usize, input: &[f32], channels: Range<usize>, window: &mut [f32]) {
         let (depth, mut filled) = (channels.len(), 0);
         self.for_each_run(token, &mut |taps, position, step| {
-            window[filled..taps.start * depth].fill(0.0);
+            if filled < taps.start * depth {
+                window[filled..taps.start * depth].fill(0.0);
+            }
             filled = taps.end * depth;
             let (out, input) =
                 (&mut window[taps.start * depth..filled], &input[position * self.channels + channels.start..]);

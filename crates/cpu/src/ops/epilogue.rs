@@ -38,10 +38,25 @@ impl<'a> Destination<'a> {
         (sums, stride): (&[f32], usize),
         scales: Option<&[f32]>,
     ) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.write_rows(isa, columns, rows.zip(sums.chunks(stride)), scales) }
+    }
+
+    /// [`write`](Self::write), for any rows, each with its sums.
+    ///
+    /// # Safety
+    /// As there, and no row may come twice.
+    pub unsafe fn write_rows<'s>(
+        &self,
+        isa: Isa,
+        columns: Range<usize>,
+        rows: impl Iterator<Item = (usize, &'s [f32])>,
+        scales: Option<&[f32]>,
+    ) {
         let own = |vector: Option<&'a [f32]>| vector.map(|vector| &vector[columns.clone()]);
         let finish =
             Finish { scales: scales.map(|scales| &scales[columns.clone()]), bias: own(self.bias), curve: self.curve };
-        let rows = rows.zip(sums.chunks(stride)).map(|(row, sums)| {
+        let rows = rows.map(|(row, sums)| {
             let place = row * self.width + columns.start..row * self.width + columns.end;
             // SAFETY: the caller gives each element to one call.
             (sums, self.residual.map(|residual| &residual[place.clone()]), unsafe { self.out.part_mut(place) })

@@ -11,6 +11,7 @@ mod integers;
 mod matmul;
 mod patches;
 mod rows;
+pub(crate) mod winograd;
 
 use std::cell::RefCell;
 

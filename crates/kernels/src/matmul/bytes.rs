@@ -153,15 +153,18 @@ impl Method {
                     vectorized!(s, widen(squares, zeros, widened));
                     squares = widened;
                 }
-                let mut upcoming = Upcoming::after(panels, size, panel, bytes.clone(), tiles.len());
+                let mut upcoming = Upcoming::after(panels, size, panel, bytes.clone(), tiles.len() * squares.len());
                 for (index, input) in tiles.clone().enumerate() {
-                    upcoming.prefetch_share(s);
                     let sums = &mut sums[index * self.tile_tokens() * count + panel..];
                     with_tile_shape!(input.len() / (depth * spread), |ROWS, _COLUMNS| {
                         let input = &input.as_chunks::<ROWS>().0[piece.start * spread..];
                         match self {
-                            Self::Bytes => vectorized!(s, tile::<_, ROWS, true>(s, squares, input, sums, count)),
-                            Self::Pairs => vectorized!(s, tile::<_, ROWS, false>(s, squares, input, sums, count)),
+                            Self::Bytes => {
+                                vectorized!(s, tile::<_, ROWS, true>(s, squares, input, (sums, count), &mut upcoming))
+                            }
+                            Self::Pairs => {
+                                vectorized!(s, tile::<_, ROWS, false>(s, squares, input, (sums, count), &mut upcoming))
+                            }
                         }
                     });
                 }
@@ -195,14 +198,15 @@ fn tile<S: Simd, const ROWS: usize, const BYTES: bool>(
     s: S,
     squares: &[Square<u32>],
     input: &[[Words; ROWS]],
-    sums: &mut [Words],
-    stride: usize,
+    (sums, stride): (&mut [Words], usize),
+    upcoming: &mut Upcoming,
 ) {
     let mut tile = [s.splat_word(0); ROWS];
     for row in 0..ROWS {
         tile[row] = s.load_words(cast_ref(&sums[row * stride]));
     }
     for (square, rows) in squares.iter().zip(input) {
+        upcoming.prefetch_share(s);
         for quad in 0..LANES / 4 {
             unrolled!(within in [0, 1, 2, 3] {
                 let step = 4 * quad + within;

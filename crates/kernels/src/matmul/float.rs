@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{Kind, Matrix, Sums};
+use super::{Kind, Matrix, Sums, Upcoming};
 use crate::{
     Scratch,
     simd::{LANES, Lanes, Simd, vectorized},
@@ -21,10 +21,10 @@ pub(super) fn multiply_stored<S: Simd, T: Stored>(s: S, matrix: Matrix, input: &
         let (input, panels) = (input.as_chunks::<ROWS>().0, squares.len() / depth);
         let wide_panels = panels / COLUMNS * COLUMNS;
         for panel in (0..wide_panels).step_by(COLUMNS) {
-            vectorized!(s, tile::<S, T, ROWS, COLUMNS, true>(s, &squares[panel * depth..], input, sums, (0, panel)));
+            vectorized!(s, tile::<S, T, ROWS, COLUMNS>(s, &squares[panel * depth..], input, sums, (0, panel), None));
         }
         for panel in wide_panels..panels {
-            vectorized!(s, tile::<S, T, ROWS, 1, true>(s, &squares[panel * depth..], input, sums, (0, panel)));
+            vectorized!(s, tile::<S, T, ROWS, 1>(s, &squares[panel * depth..], input, sums, (0, panel), None));
         }
     })
 }
@@ -44,12 +44,21 @@ pub(super) fn multiply_widened<S: Simd>(s: S, matrix: Matrix, input: &[Lanes], s
                 room
             };
             let mut upcoming =
-                matrix.upcoming(panel, piece.start * square_bytes..piece.end * square_bytes, tiles.len());
+                matrix.upcoming(panel, piece.start * square_bytes..piece.end * square_bytes, tiles.len() * piece.len());
             for (index, input) in tiles.clone().enumerate() {
-                upcoming.prefetch_share(s);
                 with_tile_shape!(input.len() / depth, |ROWS, _COLUMNS| {
                     let input = &input.as_chunks::<ROWS>().0[piece.clone()];
-                    vectorized!(s, tile::<S, f32, ROWS, 1, false>(s, widened, input, sums, (index * MAX_ROWS, panel)))
+                    vectorized!(
+                        s,
+                        tile::<S, f32, ROWS, 1>(
+                            s,
+                            widened,
+                            input,
+                            sums,
+                            (index * MAX_ROWS, panel),
+                            Some(&mut upcoming)
+                        )
+                    )
                 });
             }
         }
@@ -57,13 +66,17 @@ pub(super) fn multiply_widened<S: Simd>(s: S, matrix: Matrix, input: &[Lanes], s
 }
 
 /// Adds the products of `ROWS` tokens and `COLUMNS` panels, which lie in `squares` one after another.
+///
+/// A share of `upcoming` is asked for with each square, since a burst of requests would stall the arithmetic. Without
+/// it, the panels themselves are fetched ahead.
 #[inline(always)]
-fn tile<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: usize, const FROM_MEMORY: bool>(
+fn tile<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: usize>(
     s: S,
     squares: &[Square<T>],
     input: &[[Lanes; ROWS]],
     sums: &mut Sums,
     (token, panel): (usize, usize),
+    mut upcoming: Option<&mut Upcoming>,
 ) {
     let mut tile = [[s.splat(0.0); COLUMNS]; ROWS];
     for row in 0..ROWS {
@@ -76,11 +89,14 @@ fn tile<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: usize, const FROM_
         let mut factors = [&squares[step]; COLUMNS];
         for column in 0..COLUMNS {
             factors[column] = &squares[column * depth + step];
-            if FROM_MEMORY {
+            if upcoming.is_none() {
                 // Past the end of a panel, the next tile's panel follows.
                 let skip = if step + PREFETCH_SQUARES < depth { 0 } else { (COLUMNS - 1) * depth };
                 prefetch_square::<S, T>(s, factors[column].as_ptr().cast(), PREFETCH_SQUARES + skip);
             }
+        }
+        if let Some(upcoming) = &mut upcoming {
+            upcoming.prefetch_share(s);
         }
         accumulate(s, &mut tile, rows, factors);
     }

@@ -88,6 +88,33 @@ fn convolutions_of_any_geometry() {
 }
 
 #[test]
+fn convolutions_that_suit_winograd() {
+    let random = &mut Random(7);
+    for (batch, height, width, padding, channels, outputs) in
+        [(1, 3, 3, 0, 32, 32), (2, 7, 4, 1, 64, 96), (3, 13, 15, 2, 32, 32)]
+    {
+        let windows = [height, width].map(|length| Window {
+            size: 3,
+            stride: 1,
+            dilation: 1,
+            padding,
+            places: length + 2 * padding - 2,
+        });
+        let result = [batch, windows[0].places, windows[1].places, outputs];
+        let shapes: [&[usize]; 4] = [&[batch, height, width, channels], &[outputs, 9 * channels], &[outputs], &result];
+        check(&shapes.map(|shape| random.plain(shape)), summed(9 * channels), |ids| {
+            Op::Conv(Conv {
+                input: ids[0],
+                weight: ids[1],
+                windows: windows.into(),
+                groups: 1,
+                epilogue: random.epilogue(&ids[2..]),
+            })
+        });
+    }
+}
+
+#[test]
 fn integer_products_are_exact_at_the_extremes() {
     let random = &mut Random(3);
     for (tokens, columns, rows) in [(1, 1, 1), (5, 33, 17), (14, 1100, 20), (1250, 7, 3), (6, 64, 48)] {
