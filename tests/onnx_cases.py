@@ -71,8 +71,8 @@ def load(model, **options):
 
 def function(model, driver="cpu", **settings):
     """Compiles `model` once, for several calls. Each takes a list or a dict of arrays and gives a list."""
-    context = hs.Context(hs.Instance(driver, **settings))
-    context.register_module(load(model, name="model"))
+    context = hs.Context(hs.Instance(driver))
+    context.register_module(load(model, name="model", **settings))
     main = context.resolve_function("model.main")
 
     def call(inputs):
