@@ -18,6 +18,7 @@ CONSTANTS = {
     "slope": (2 / np.pi) ** 0.5,
     "cubic": 0.044715,
     "eps": 1e-5,
+    "infinity": np.inf,
     "lowest": np.finfo(np.float32).min,
 }
 ARGUMENTS = {
@@ -69,6 +70,8 @@ NEAR_MISSES = {
     f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)": "softmax",
     f"{SCORES} p = Softmax(s) t = Transpose<perm=[0, 1, 3, 2]>(p) y = MatMul(t, v)": "softmax",
     "p = MatMul(x, w) y = Add(p, column)": "binary",
+    "p = MatMul(x, w) y = Mul(p, infinity)": "binary",
+    "n = LayerNormalization(x, g, b) y = Mul(n, infinity)": "binary",
     "p = MatMul(x, w) a = Relu(p) y = Add(a, b)": "binary",
     "p = MatMul(x, w) a = Add(p, r) y = Mul(a, g)": "binary",
     "p = MatMul(x, w) a = Relu(p) y = Sub(a, p)": "unary",

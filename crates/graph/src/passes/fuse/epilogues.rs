@@ -5,6 +5,9 @@ use hotshoe_tensor::{DType, Result};
 use super::rewriter::{Rewriter, either_way, operands};
 use crate::{Binary, Conv, Epilogue, IntegerMatMul, Op, Projection, Unary, ValueId, View};
 
+/// A larger constant, such as the infinity that makes a mask, could overflow terms whose sum it does not.
+const LARGEST_FACTOR: f32 = 1e18;
+
 /// An op that can take on more work, in a form that all of them share.
 struct Open {
     op: Op,
@@ -75,6 +78,9 @@ pub(super) fn cast(graph: &mut Rewriter, op: &Op, _: &[usize]) -> Result<Option<
 
 pub(super) fn factor(graph: &mut Rewriter, op: &Op, shape: &[usize]) -> Result<Option<ValueId>> {
     let Some((mut open, other)) = per_column(graph, op, Binary::Mul, shape) else { return Ok(None) };
+    if graph.constant(other).is_some_and(|factors| factors.iter().any(|factor| factor.abs() > LARGEST_FACTOR)) {
+        return Ok(None);
+    }
     // Scaling a matrix at each call would cost more than scaling its product.
     let is_matrix = graph.shape(open.factor).len() == 2;
     if open.epilogue.residual.is_some() || is_matrix && (graph.varies(other) || graph.varies(open.factor)) {

@@ -119,10 +119,15 @@ impl Rewriter {
         self.varying[id.0]
     }
 
+    /// The elements of a float32 constant.
+    pub fn constant(&self, id: ValueId) -> Option<&[f32]> {
+        let Source::Constant(tensor) = &self.builder.graph.value(self.root(id)).source else { return None };
+        tensor.as_slice().ok()
+    }
+
     /// What every element of a float32 constant is, if they are all the same.
     pub fn uniform(&self, id: ValueId) -> Option<f32> {
-        let Source::Constant(tensor) = &self.builder.graph.value(self.root(id)).source else { return None };
-        let (first, rest) = tensor.as_slice::<f32>().ok()?.split_first()?;
+        let (first, rest) = self.constant(id)?.split_first()?;
         rest.iter().all(|other| other == first).then_some(*first)
     }
 
