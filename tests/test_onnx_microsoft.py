@@ -73,6 +73,15 @@ def q_embed(kind):
     return ms("QEmbedLayerNormalization", *inputs, mask, *scales(5), *kind(5), outputs="yy", epsilon=0.1)
 
 
+def q_lstm(kind, directions, each=(), more=(None,) * 5, **attributes):
+    """ONNX Runtime wants all columns to have the same zero."""
+    zeros = np.full((directions, *each), 120 if kind is u8 else 0, kind().dtype)
+    weights = [kind(directions, inputs, 20) for inputs in (6, 5)]
+    quantization = [scales(directions, *each, size=0.01), zeros, scales(directions, *each, size=0.01), zeros]
+    inputs = [x(4, 3, 6), *weights, *more, *quantization]
+    return ms("DynamicQuantizeLSTM", *inputs, outputs="yyy", hidden_size=5, **attributes)
+
+
 def coded(kind, *shape):
     """Codes, their scale and their zero."""
     return Fed(kind(*shape)), scales(), kind()
@@ -213,6 +222,9 @@ CASES = [
             {"auto_pad": "SAME_UPPER", "channels_last": 1},
         ]
     ),
+    q_lstm(i7, 1),
+    q_lstm(u8, 1, direction="reverse"),
+    q_lstm(i7, 2, (20,), [floats(2, 40), None, x(2, 3, 5), x(2, 3, 5), floats(2, 15)], direction="bidirectional"),
 ]
 
 REFUSED = [

@@ -146,6 +146,7 @@ NODES = [
     ("DFT", [normal(2, 3, 9, 1), np.int64(7)], {"onesided": 1}),
     ("DFT", [normal(2, 8, 2)], {"inverse": 1}),
     ("STFT", [normal(2, 50, 1), np.int64(7), normal(12)], {}),
+    ("STFT", [normal(2, 50), np.int64(5), normal(20), np.int64(20)], {}),
     ("MelWeightMatrix", [*np.int64([20, 400, 16000]), *np.float32([20, 7600])], {}),
     ("AffineGrid", [normal(2, 2, 3), np.int64([2, 1, 4, 3])], {"align_corners": 1}),
 ]

@@ -3,13 +3,18 @@
 use hotshoe_graph::{Activation, Binary, Unary};
 use hotshoe_tensor::{DType, Result, bail, ensure};
 
-use super::{Operation, Operator, Outputs};
+use super::{
+    Operation, Operator, Outputs,
+    integer_products::{Codes, scaled},
+    quantize::dynamic_quantize,
+};
 use crate::array::Array;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::math("RNN", |op| unroll(op, &RNN)),
     Operator::math("GRU", |op| unroll(op, &GRU)),
     Operator::math("LSTM", |op| unroll(op, &LSTM)),
+    Operator::math("com.microsoft.DynamicQuantizeLSTM", |op| unroll(op, &Cell { is_quantized: true, ..LSTM })),
 ];
 
 /// The most steps that are unrolled.
@@ -25,21 +30,63 @@ struct Cell {
     step: for<'t> fn(&Layer<'t>, Array<'t>, &[Array<'t>]) -> Outputs<'t>,
     /// The attribute that picks the cell's other form.
     variant: Option<&'static str>,
+    /// Whether the weights are 8-bit codes, stored transposed.
+    is_quantized: bool,
 }
 
-const RNN: Cell = Cell { gates: 1, states: 1, activations: &["Tanh"], step: rnn, variant: None };
-const GRU: Cell =
-    Cell { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: gru, variant: Some("linear_before_reset") };
-const LSTM: Cell =
-    Cell { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: lstm, variant: Some("input_forget") };
+const RNN: Cell = Cell { gates: 1, states: 1, activations: &["Tanh"], step: rnn, variant: None, is_quantized: false };
+const GRU: Cell = Cell {
+    gates: 3,
+    states: 1,
+    activations: &["Sigmoid", "Tanh"],
+    step: gru,
+    variant: Some("linear_before_reset"),
+    ..RNN
+};
+const LSTM: Cell = Cell {
+    gates: 4,
+    states: 2,
+    activations: &["Sigmoid", "Tanh", "Tanh"],
+    step: lstm,
+    variant: Some("input_forget"),
+    ..RNN
+};
 
 type Function = Box<dyn for<'t> Fn(Array<'t>) -> Result<Array<'t>>>;
+
+/// One direction's weights.
+#[derive(Clone, Copy)]
+struct Matrix<'t> {
+    /// `[inputs, gates * hidden]`.
+    values: Array<'t>,
+    /// The scale and the zero of values that are codes: one, or one for each column.
+    quantization: Option<[Array<'t>; 2]>,
+}
+
+impl<'t> Matrix<'t> {
+    /// From input 1 or 2, whose scale and zero are inputs 8 and 9 or 10 and 11.
+    fn read(op: &Operation<'t>, cell: &Cell, index: usize, direction: usize) -> Result<Self> {
+        let own = |index| op.input(index)?.at(0, direction);
+        if !cell.is_quantized {
+            return Ok(Self { values: own(index)?.transposed()?, quantization: None });
+        }
+        let Codes { values, zero } = Codes::read(op, index, 2 * index + 7)?;
+        let zero = if zero.rank() == 0 { zero } else { zero.at(0, direction)? };
+        Ok(Self { values: values.at(0, direction)?, quantization: Some([own(2 * index + 6)?, zero]) })
+    }
+
+    /// `rows · self`. Rows that meet codes are quantized first.
+    fn project(self, rows: Array<'t>) -> Result<Array<'t>> {
+        let Some([scale, zero]) = self.quantization else { return rows.matmul(self.values) };
+        let [values, row_scale, row_zero] = dynamic_quantize(rows)?;
+        scaled(Codes { values, zero: row_zero }.matmul(Codes { values: self.values, zero })?, row_scale.mul(scale)?)
+    }
+}
 
 /// One direction of a layer.
 struct Layer<'t> {
     hidden: usize,
-    /// `[hidden, gates * hidden]`.
-    recurrence: Array<'t>,
+    recurrence: Matrix<'t>,
     /// The recurrence's own bias, where it cannot join the input's.
     bias: Option<Array<'t>>,
     peepholes: Option<Array<'t>>,
@@ -60,25 +107,26 @@ impl<'t> Layer<'t> {
 }
 
 fn rnn<'t>(layer: &Layer<'t>, input: Array<'t>, states: &[Array<'t>]) -> Outputs<'t> {
-    Ok(vec![layer.activate(0, states[0].matmul(layer.recurrence)?.add(input)?)?])
+    Ok(vec![layer.activate(0, layer.recurrence.project(states[0])?.add(input)?)?])
 }
 
 fn gru<'t>(layer: &Layer<'t>, input: Array<'t>, states: &[Array<'t>]) -> Outputs<'t> {
     let (state, first_two) = (states[0], |gates: Array<'t>| gates.narrow(1, 0..2 * layer.hidden));
-    let product = state.matmul(if layer.is_variant { layer.recurrence } else { first_two(layer.recurrence)? })?;
+    let recurrence = layer.recurrence.values;
+    let product = state.matmul(if layer.is_variant { recurrence } else { first_two(recurrence)? })?;
     let product = layer.bias.map_or(Ok(product), |bias| product.add(bias))?;
     let gates = layer.activate(0, first_two(product)?.add(first_two(input)?)?)?;
     let (update, reset) = (layer.part(gates, 0)?, layer.part(gates, 1)?);
     let recalled = match layer.is_variant {
         true => reset.mul(layer.part(product, 2)?)?,
-        false => reset.mul(state)?.matmul(layer.part(layer.recurrence, 2)?)?,
+        false => reset.mul(state)?.matmul(layer.part(recurrence, 2)?)?,
     };
     let fresh = layer.activate(1, recalled.add(layer.part(input, 2)?)?)?;
     Ok(vec![state.sub(fresh)?.mul(update)?.add(fresh)?])
 }
 
 fn lstm<'t>(layer: &Layer<'t>, input: Array<'t>, states: &[Array<'t>]) -> Outputs<'t> {
-    let (sums, memory) = (states[0].matmul(layer.recurrence)?.add(input)?, states[1]);
+    let (sums, memory) = (layer.recurrence.project(states[0])?.add(input)?, states[1]);
     let gate = |index, memory: Array<'t>| {
         let sum = layer.part(sums, index)?;
         layer.activate(0, layer.peepholes.map_or(Ok(sum), |all| sum.add(memory.mul(layer.part(all, index)?)?))?)
@@ -98,7 +146,7 @@ fn unroll<'t>(op: &Operation<'t>, cell: &Cell) -> Outputs<'t> {
     };
     let batch_axis = if op.flag("layout")?.unwrap_or(false) { 0 } else { 1 };
     let (input, directions) = (op.input(0)?.move_axis(batch_axis, 1)?, reversals.len());
-    let ([steps, batch, width], [_, _, hidden]) = (input.sizes()?, op.input(2)?.sizes()?);
+    let ([steps, batch, width], hidden) = (input.sizes()?, op.input(2)?.size(if cell.is_quantized { 1 } else { 2 })?);
     ensure!(steps <= LONGEST, Unsupported, "a sequence has {steps} steps, but at most {LONGEST} are supported");
     let declared = op.count("hidden_size")?.unwrap_or(hidden);
     ensure!(declared == hidden, InvalidArgument, "`hidden_size` is {declared}, but the weights have {hidden}");
@@ -107,7 +155,8 @@ fn unroll<'t>(op: &Operation<'t>, cell: &Cell) -> Outputs<'t> {
         _ => Ok(op.optional(index)),
     };
     let rows = hidden.saturating_mul(cell.gates);
-    shaped(1, &[directions, rows, width]).and(shaped(2, &[directions, rows, hidden]))?;
+    let stored = |inputs| if cell.is_quantized { [directions, inputs, rows] } else { [directions, rows, inputs] };
+    shaped(1, &stored(width)).and(shaped(2, &stored(hidden)))?;
     let biases = shaped(3, &[directions, 2 * rows])?;
     let running = shaped(4, &[batch])?.map(|lengths| running(lengths, steps)).transpose()?;
     let state_shape = if batch_axis == 0 { [batch, directions, hidden] } else { [directions, batch, hidden] };
@@ -124,14 +173,14 @@ fn unroll<'t>(op: &Operation<'t>, cell: &Cell) -> Outputs<'t> {
     for (direction, &reverses) in reversals.iter().enumerate() {
         let mut layer = Layer {
             hidden,
-            recurrence: op.input(2)?.at(0, direction)?.transposed()?,
+            recurrence: Matrix::read(op, cell, 2, direction)?,
             bias: None,
             peepholes: peepholes.map(|all| all.at(0, direction)).transpose()?,
             activations: activations.by_ref().take(cell.activations.len()).collect(),
             clip: op.float("clip")?,
             is_variant,
         };
-        let mut shares = input.matmul(op.input(1)?.at(0, direction)?.transposed()?)?;
+        let mut shares = Matrix::read(op, cell, 1, direction)?.project(input)?;
         if let Some(biases) = biases {
             let both = biases.at(0, direction)?.reshape(&[2, rows])?;
             layer.bias = (cell.gates == GRU.gates && is_variant).then_some(both.at(0, 1)?);

@@ -48,6 +48,8 @@ fn dft<'t>(op: &Operation<'t>) -> Outputs<'t> {
 
 fn stft<'t>(op: &Operation<'t>) -> Outputs<'t> {
     let (signal, step, window) = (op.input(0)?, size(op.input(1)?, "frame_step", usize::MAX)?, op.optional(2));
+    // PyTorch leaves out the last axis of a real signal.
+    let signal = if signal.rank() == 2 { signal.unsqueeze(2)? } else { signal };
     let [_, samples, _] = signal.sizes()?;
     let length = match op.optional(3) {
         Some(length) => size(length, "frame_length", LONGEST_TRANSFORM)?,
