@@ -35,6 +35,8 @@ pub struct Scoring<'a> {
     pub scale: f32,
     /// `[queries, keys]`, added after that.
     pub mask: Option<Strided<'a>>,
+    /// An element of the mask below this replaces its score.
+    pub hides: f32,
     /// Whether a query whose weights are NaN gets weights of 0.
     pub zero_nan: bool,
 }
@@ -117,7 +119,8 @@ impl<'a> PackedHead<'a> {
             if let Some(mask) = &scoring.mask {
                 let addend =
                     if strip < mask_row.len() { s.load(&mask_row[strip]) } else { mask.load(s, row, strip * LANES) };
-                rows[row] = s.store(s.add(s.load(&rows[row]), addend));
+                let sum = s.add(s.load(&rows[row]), addend);
+                rows[row] = s.store(s.if_less(addend, s.splat(scoring.hides), addend, sum));
             }
             highest = s.max(highest, s.load(&rows[row]));
         }

@@ -112,8 +112,10 @@ pub(super) fn attention(machine: &Machine, op: &Attention, operands: &Operands, 
                     let (head, first) = (kv_head * group + tile / head_tiles, tile % head_tiles * TILE_QUERIES);
                     let rows = first..queries.min(first + TILE_QUERIES);
                     let mask = mask.as_ref().map(|mask| mask.matrix(head).rows(rows.clone()));
-                    let (scoring, results) =
-                        (Scoring { scale: op.scale, mask, zero_nan: op.zero_nan }, results.take(rows.len() * dim));
+                    let (scoring, results) = (
+                        Scoring { scale: op.scale, mask, hides: Attention::HIDES, zero_nan: op.zero_nan },
+                        results.take(rows.len() * dim),
+                    );
                     packed.attend(machine.isa, query.matrix(head).rows(rows.clone()), scoring, results, scratch);
                     for (row, result) in rows.zip(results.chunks_exact(dim)) {
                         let start = ((head / heads * queries + row) * heads + head % heads) * dim;

@@ -64,6 +64,11 @@ pub struct Attention {
     pub zero_nan: bool,
 }
 
+impl Attention {
+    /// An element of the mask below this replaces its score. Added, it would swallow any finite score, but not a NaN.
+    pub const HIDES: f32 = -1e30;
+}
+
 /// How a window slides along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {

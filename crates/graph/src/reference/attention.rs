@@ -88,8 +88,9 @@ pub(super) fn dense(operands: &Operands, op: &Attention) -> Result<Vec<f32>> {
         let first_key = (sequence * kv_heads + head / (heads / kv_heads)) * keys;
         let mut weights = softmax((0..keys).map(|place| {
             let score = dot(&query[row * dim..][..dim], &key[(first_key + place) * dim..]) * f64::from(op.scale);
-            // The sum is rounded, because a mask of -3e38 relies on swallowing the score.
-            f64::from(score as f32 + mask.as_ref().map_or(0.0, |mask| mask[row * keys + place]))
+            let addend = mask.as_ref().map_or(0.0, |mask| mask[row * keys + place]);
+            // The sum is rounded, because a mask of -1e9 relies on swallowing the score.
+            f64::from(if addend < Attention::HIDES { addend } else { score as f32 + addend })
         }));
         weights.iter_mut().filter(|weight| op.zero_nan && weight.is_nan()).for_each(|weight| *weight = 0.0);
         for column in 0..value_dim {

@@ -7,8 +7,6 @@ use crate::{Attention, Binary, Op, Unary, ValueId, View};
 
 /// How many steps may lie between the first product and the softmax.
 const MOST_STEPS: usize = 4;
-/// Adding a number below this swallows any score, so it is as good as replacing the score.
-const SWALLOWS: f32 = -1e30;
 
 /// What is done to the scores.
 enum Step {
@@ -123,7 +121,7 @@ fn scores(graph: &Rewriter, id: ValueId, steps_left: usize) -> Option<(View, Vie
     }
     if let &Op::Select { condition, then, otherwise } = op {
         return either_way([then, otherwise], |inner, filler| {
-            let (hides, filler) = (filler == then, graph.scalar(filler).filter(|&filler| filler < SWALLOWS)?);
+            let (hides, filler) = (filler == then, graph.scalar(filler).filter(|&filler| filler < Attention::HIDES)?);
             after(inner, Step::Hide { condition, hides, filler, shape: shape() })
         });
     }
