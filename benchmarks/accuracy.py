@@ -1,6 +1,7 @@
 """Compares Hotshoe's and llama.cpp's mean KL divergence from `transformers` in float32, on the same GGUF files.
 
 The text is English prose that every Python ships: its language reference, as `pydoc` holds it.
+`+KV` after an encoding puts the keys and values of both in Q8_0.
 Exits with status 1 if Hotshoe's divergence is more than 1.15 times llama.cpp's.
 """
 
@@ -20,6 +21,8 @@ SIZE = "135M"
 WINDOW = 512
 TOPICS = ["execmodel", "objects", "exceptions", "function", "import", "compound"]
 ALLOWED_RATIO = 1.15
+# By whether it is quantized: the KV cache in each runtime's terms.
+KV_CACHES = {False: ("float16", llama_cpp.GGML_TYPE_F16), True: ("q8_0", llama_cpp.GGML_TYPE_Q8_0)}
 
 
 def divergence(expected: torch.Tensor, logits: ArrayLike) -> float:
@@ -30,7 +33,7 @@ def divergence(expected: torch.Tensor, logits: ArrayLike) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("encodings", nargs="*", default=["Q8_0", "Q4_K_M", "Q4_0"])
+    parser.add_argument("encodings", nargs="*", default=["Q8_0", "Q4_K_M", "Q4_0", "Q8_0+KV"])
     encodings = parser.parse_args().encodings
 
     folder = hub_folder(SIZE)
@@ -44,9 +47,12 @@ def main() -> int:
     print("| SmolLM2 | KL divergence | llama.cpp | Ratio |\n|---|--:|--:|--:|")
     ratios = []
     for encoding in encodings:
-        path = str(gguf_file(f"{SIZE}-{encoding}"))
-        generator = hs.Generator(path)
-        peer = llama_cpp.Llama(path, n_ctx=WINDOW, logits_all=True, flash_attn=True, verbose=False)
+        path = str(gguf_file(f"{SIZE}-{encoding.removesuffix('+KV')}"))
+        kv_cache, kv_type = KV_CACHES[encoding.endswith("+KV")]
+        generator = hs.Generator(path, kv_cache=kv_cache)
+        peer = llama_cpp.Llama(
+            path, n_ctx=WINDOW, logits_all=True, flash_attn=True, type_k=kv_type, type_v=kv_type, verbose=False
+        )
         ours = theirs = 0.0
         for window, wanted in zip(windows, expected, strict=True):
             ours += divergence(wanted, np.asarray(generator.logits(window))) / len(windows)

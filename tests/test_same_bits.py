@@ -24,7 +24,7 @@ MODELS = {
 BLOCK_TYPES = ["Q4_1", "Q5_1", "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 WEIGHTS = ["float16", "bfloat16", "int8", "q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0"]
 CASES = [
-    *((name, {"kv_cache": kv_cache}) for name in MODELS for kv_cache in ["float16", "float32"]),
+    *((name, {"kv_cache": kv_cache}) for name in MODELS for kv_cache in ["float16", "float32", "q8_0"]),
     *(("grouped", {"weights": weights}) for weights in WEIGHTS),
     *((name, {}) for name in BLOCK_TYPES),
     ("grouped", {"weights": "q4_0", "quantize_activations": False}),

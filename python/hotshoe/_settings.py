@@ -19,7 +19,7 @@ class Settings:
     quantize_activations: bool = True
     """Lets a matmul over quantized weights round its input to int8."""
     kv_cache: str = "float16"
-    """The precision of the KV cache: float16 or float32."""
+    """The precision of the KV cache: float16, float32 or q8_0."""
     context: int | None = None
     """The most tokens in one sequence. By default, and at most, what the model supports."""
     prefill_chunk: int | None = None

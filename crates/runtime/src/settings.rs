@@ -92,6 +92,8 @@ choice! {
         Float16 = "float16",
         /// Exact.
         Float32 = "float32",
+        /// 8.5 bits a value: int8, with a scale for each 32 dimensions of a head. Values past its range saturate.
+        Q8_0 = "q8_0",
     }
 }
 
@@ -101,6 +103,7 @@ impl KvCacheType {
         match self {
             Self::Float16 => DType::F16,
             Self::Float32 => DType::F32,
+            Self::Q8_0 => DType::Q8_0,
         }
     }
 }

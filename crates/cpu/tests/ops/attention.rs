@@ -1,4 +1,4 @@
-use std::ops::Range;
+use std::{iter::repeat, ops::Range};
 
 use hotshoe_cpu::CpuBackend;
 use hotshoe_graph::{KvLayer, Op, PAGE_TOKENS, PagedAttention};
@@ -79,6 +79,10 @@ fn step(parts: &[(&Sequence, Range<usize>)]) -> Vec<Tensor> {
         .collect()
 }
 
+fn backends_and_caches() -> impl Iterator<Item = (CpuBackend, KvCacheType)> {
+    KvCacheType::ALL.iter().flat_map(|&kv_cache| CpuBackend::all().into_iter().zip(repeat(kv_cache)))
+}
+
 #[test]
 fn attention_matches_for_every_shape_of_head_and_window() {
     let random = &mut Random(1);
@@ -91,6 +95,9 @@ fn attention_matches_for_every_shape_of_head_and_window() {
         (Shape::new(1, 1, 8, Some(270)), 560),
         (Shape::new(1, 4, 128, None), 18),
         (Shape::new(1, 53, 4, None), 3),
+        (Shape::new(2, 1, 33, Some(40)), 50),
+        (Shape::new(1, 5, 80, None), 34),
+        (Shape::new(1, 2, 96, Some(17)), 49),
     ];
     for (shape, length) in cases {
         for &kv_cache in KvCacheType::ALL {
@@ -105,45 +112,78 @@ fn attention_matches_for_every_shape_of_head_and_window() {
     }
 }
 
-/// Scores in the millions make the softmax pick one position, and float16 saturates where it would overflow.
+/// Scores in the millions make the softmax pick one position, and the cache saturates where it would overflow.
 #[test]
 fn huge_scores_and_values_stay_finite() {
     let shape = Shape::new(1, 2, 16, None);
-    let sequence = Sequence::new(shape, 270, 0, [1e3, 1e5, 1e5], &mut Random(2));
-    for &kv_cache in KvCacheType::ALL {
-        let inputs = step(&[(&sequence, 0..270)]);
-        shape.case().check(&Settings::default().kv_cache(kv_cache), &inputs, 270, 1e-6, kv_cache.name());
+    for magnitude in [1e5, 2e7] {
+        let sequence = Sequence::new(shape, 270, 0, [1e3, magnitude, magnitude], &mut Random(2));
+        for &kv_cache in KvCacheType::ALL {
+            let inputs = step(&[(&sequence, 0..270)]);
+            shape.case().check(&Settings::default().kv_cache(kv_cache), &inputs, 270, 1e-6, kv_cache.name());
+        }
+    }
+}
+
+/// With a window of one position, the result is the value as it was stored.
+#[test]
+fn values_of_every_magnitude_are_rounded_exactly_as_the_reference_does() {
+    let (shape, random) = (Shape::new(2, 1, 40, Some(1)), &mut Random(6));
+    let magnitudes = [0.0, 1e-44, 1e-30, 1e-7, 1e-5, 1e-3, 1.0, 6e4, 8e6, 1e7, f32::MAX, f32::INFINITY];
+    for magnitude in magnitudes {
+        let sequence = Sequence::new(shape, 20, 0, [1.0, 1.0, magnitude], random);
+        for kv_cache in [KvCacheType::Float16, KvCacheType::Q8_0] {
+            let (inputs, label) = (step(&[(&sequence, 0..20)]), format!("{magnitude:e} in {kv_cache}"));
+            shape.case().check(&Settings::default().kv_cache(kv_cache), &inputs, 20, 0.0, &label);
+        }
+    }
+}
+
+#[test]
+fn a_nan_reaches_the_results_that_it_does_in_the_reference() {
+    let shape = Shape::new(2, 2, 72, None);
+    for (operand, &kv_cache) in [1, 2].into_iter().flat_map(|operand| repeat(operand).zip(KvCacheType::ALL)) {
+        let (case, settings) = (shape.case(), Settings::default().kv_cache(kv_cache));
+        let mut sequence = Sequence::new(shape, 20, 0, [1.0; 3], &mut Random(7));
+        sequence.data[operand][5 * shape.widths()[operand] + 50] = f32::NAN;
+        let nans = |mut runner| -> Vec<_> { sequence.run(&mut runner, 1).into_iter().map(f32::is_nan).collect() };
+        let expected = nans(case.on(&ReferenceBackend, &settings));
+        assert!(expected.contains(&true) && expected.contains(&false));
+        for backend in CpuBackend::all() {
+            assert!(nans(case.on(&backend, &settings)) == expected, "{operand} in {kv_cache} on {}", backend.isa());
+        }
     }
 }
 
 #[test]
 fn bits_do_not_depend_on_chunks_or_threads() {
     let random = &mut Random(3);
-    for shape in [Shape::new(2, 3, 24, None), Shape::new(1, 1, 32, Some(250))] {
+    for shape in [Shape::new(2, 3, 24, None), Shape::new(1, 1, 32, Some(250)), Shape::new(1, 2, 72, None)] {
         let (case, sequence) = (shape.case(), Sequence::new(shape, 530, 0, [2.0; 3], random));
-        for backend in CpuBackend::all() {
+        for (backend, kv_cache) in backends_and_caches() {
             let results = [(530, 1), (1, 2), (37, 3)].map(|(chunk, threads)| {
-                bits(&sequence.run(&mut case.on(&backend, &Settings::default().threads(threads)), chunk))
+                let settings = Settings::default().kv_cache(kv_cache).threads(threads);
+                bits(&sequence.run(&mut case.on(&backend, &settings), chunk))
             });
-            assert!(results.iter().all(|result| *result == results[0]), "{shape:?} on {}", backend.isa());
+            assert!(results.iter().all(|result| *result == results[0]), "{shape:?} {kv_cache} on {}", backend.isa());
         }
     }
 }
 
 #[test]
 fn bits_do_not_depend_on_neighbours_or_on_what_pages_held_before() {
-    let (shape, random) = (Shape::new(2, 2, 16, None), &mut Random(4));
+    let (shape, random) = (Shape::new(2, 2, 40, None), &mut Random(4));
     let (first, second) = (Sequence::new(shape, 45, 0, [2.0; 3], random), Sequence::new(shape, 9, 1, [2.0; 3], random));
     let poison = Sequence::new(shape, 64, 0, [f32::NAN; 3], random);
-    for backend in CpuBackend::all() {
-        let start = || shape.case().on(&backend, &Settings::default());
+    for (backend, kv_cache) in backends_and_caches() {
+        let start = || shape.case().on(&backend, &Settings::default().kv_cache(kv_cache));
         let alone = [first.run(&mut start(), 45), second.run(&mut start(), 9)].concat();
 
         let mut runner = start();
         assert!(poison.run(&mut runner, 64).iter().all(|value| value.is_nan()));
         let mut together = runner.run(&step(&[(&first, 0..40)]), 40).unwrap();
         together.extend(runner.run(&step(&[(&first, 40..45), (&second, 0..9)]), 14).unwrap());
-        assert_eq!(bits(&together), bits(&alone), "{}", backend.isa());
+        assert_eq!(bits(&together), bits(&alone), "{kv_cache} on {}", backend.isa());
     }
 }
 

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use half::f16;
-use hotshoe_tensor::{DType, Result, error};
+use hotshoe_tensor::{DType, Result, blocks, error};
 
 use super::{
     Operands,
     rows::{dot, softmax},
 };
 use crate::{Attention, PAGE_TOKENS, PagedAttention, View};
+
+const Q8_0_BLOCK: usize = 32;
 
 /// The keys and values of every position stored so far.
 #[derive(Debug)]
@@ -20,16 +22,38 @@ pub struct KvCache {
 }
 
 impl KvCache {
-    /// An empty cache that rounds what it stores to `dtype`: float16, which saturates, or float32.
+    /// An empty cache that rounds what it stores to `dtype`: float16 or q8_0, which saturate, or float32.
     pub fn new(dtype: DType) -> Self {
         Self { dtype, entries: HashMap::new() }
     }
 
-    fn round(&self, values: &[f32]) -> Vec<f32> {
-        let largest = f16::MAX.to_f32();
-        let half = |x: f32| f16::from_f32(x.clamp(-largest, largest)).to_f32();
-        values.iter().map(|&x| if self.dtype == DType::F16 { half(x) } else { x }).collect()
+    /// What is read back of one token's keys or values.
+    fn round(&self, values: &[f32], head_dim: usize) -> Result<Vec<f32>> {
+        let (mut values, largest) = (values.to_vec(), f16::MAX.to_f32());
+        match self.dtype {
+            DType::F16 => values.iter_mut().for_each(|x| *x = f16::from_f32(x.clamp(-largest, largest)).to_f32()),
+            DType::Q8_0 => {
+                values.chunks_mut(head_dim).flat_map(|head| head.chunks_mut(Q8_0_BLOCK)).try_for_each(round_to_q8_0)?;
+            }
+            _ => {}
+        }
+        Ok(values)
     }
+}
+
+/// Rounds one block, which may be short. A NaN spreads over it.
+fn round_to_q8_0(block: &mut [f32]) -> Result<()> {
+    if block.iter().any(|x| x.is_nan()) {
+        block.fill(f32::NAN);
+        return Ok(());
+    }
+    let (mut padded, largest) = ([0.0; Q8_0_BLOCK], 127.0 * f16::MAX.to_f32());
+    padded.iter_mut().zip(&*block).for_each(|(padded, x)| *padded = x.clamp(-largest, largest));
+    let mut encoded = vec![0; DType::Q8_0.block_bytes()];
+    blocks::encode(DType::Q8_0, &padded, &mut encoded)?;
+    blocks::decode(DType::Q8_0, &encoded, &mut padded)?;
+    block.copy_from_slice(&padded[..block.len()]);
+    Ok(())
 }
 
 pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCache) -> Result<Vec<f32>> {
@@ -47,7 +71,7 @@ pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCach
 
     let new_entries = operands.slice(op.key)?.chunks(kv_width).zip(operands.slice(op.value)?.chunks(kv_width));
     for (token, (key, value)) in new_entries.enumerate() {
-        let entry = [cache.round(key), cache.round(value)];
+        let entry = [cache.round(key, head_dim)?, cache.round(value, head_dim)?];
         cache.entries.insert((layer, slot(token, positions[token] as usize)?), entry);
     }
 

@@ -121,6 +121,10 @@ impl Simd for Avx2 {
             let halves: [i64; 2] = cast(*values);
             both!(_mm256_cvtepu8_epi32, both!(_mm_cvtsi64_si128, halves))
         }
+        fn widen_i8(values: &[i8; LANES]) -> Self::Words {
+            let halves: [i64; 2] = cast(*values);
+            both!(_mm256_cvtepi8_epi32, both!(_mm_cvtsi64_si128, halves))
+        }
         fn widen_u16(values: &[u16; LANES]) -> Self::Words {
             let halves: [__m128i; 2] = cast(*values);
             both!(_mm256_cvtepu16_epi32, halves)

@@ -85,6 +85,7 @@ pub(crate) trait Simd: Copy {
     fn load_words(self, bytes: &[u8; 4 * LANES]) -> Self::Words;
     fn store_words(self, vector: Self::Words) -> [u8; 4 * LANES];
     fn widen_u8(self, values: &[u8; LANES]) -> Self::Words;
+    fn widen_i8(self, values: &[i8; LANES]) -> Self::Words;
     fn widen_u16(self, values: &[u16; LANES]) -> Self::Words;
     /// The lanes, which are within the range of `i8`, as 16 bytes.
     fn narrow_i8(self, vector: Self::Words) -> [u32; 4];

@@ -102,6 +102,11 @@ impl Simd for Neon {
             let (low, high) = (vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes));
             cast([vmovl_u16(vget_low_u16(low)), vmovl_high_u16(low), vmovl_u16(vget_low_u16(high)), vmovl_high_u16(high)])
         }
+        fn widen_i8(values: &[i8; LANES]) -> Self::Words {
+            let bytes: int8x16_t = cast(*values);
+            let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
+            [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+        }
         fn widen_u16(values: &[u16; LANES]) -> Self::Words {
             let quarters: [uint16x4_t; 4] = cast(*values);
             cast(each!(vmovl_u16, quarters))

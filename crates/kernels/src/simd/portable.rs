@@ -55,6 +55,7 @@ impl Simd for Portable {
         fn as_floats(vector: Self::Words) -> Lanes { f32::from_bits(vector[i]) }
 
         fn widen_u8(values: &[u8; LANES]) -> Self::Words { values[i].into() }
+        fn widen_i8(values: &[i8; LANES]) -> Self::Words { i32::from(values[i]) as u32 }
         fn widen_u16(values: &[u16; LANES]) -> Self::Words { values[i].into() }
         fn and(a: Self::Words, b: Self::Words) -> Self::Words { a[i] & b[i] }
         fn or(a: Self::Words, b: Self::Words) -> Self::Words { a[i] | b[i] }

@@ -1,0 +1,201 @@
+//! Scores, softmax and weighted values for a few queries, which are the rows of the float tile.
+//!
+//! int8 enters the tile unscaled. Scales run along positions, as scores and weights do, so a block of keys scales its
+//! share of the scores and a block of values scales the weights.
+
+use std::{f32::consts::LOG2_E, ops::Range};
+
+use super::{
+    Query, SEGMENT_STRIPS, STRIP, Segment,
+    strip::{self, BLOCK_SQUARES, Cached},
+};
+use crate::{
+    Scratch,
+    simd::{LANES, Lanes, Simd, exp2, load_padded, vectorized},
+    tile::{Square, accumulate},
+};
+
+/// As many queries as the float tile has rows, against one segment.
+pub(super) struct Tile<'a> {
+    pub queries: &'a [Query<'a>],
+    pub segment: &'a Segment<'a>,
+    /// The squares of a strip.
+    pub squares: usize,
+}
+
+impl Tile<'_> {
+    pub fn attend<S: Simd, T: Cached, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        s: S,
+        scale: f32,
+        partials: &mut [Lanes],
+        scratch: &mut Scratch,
+    ) {
+        let seen = || self.queries.iter().map(|query| &query.visible).filter(|visible| !visible.is_empty());
+        let start = seen().map(|visible| visible.start / STRIP).min().unwrap_or(0);
+        let strips = start..seen().map(|visible| visible.end.div_ceil(STRIP)).max().unwrap_or(0);
+        let rows: &mut [Lanes] = scratch.take((self.squares + 2 * SEGMENT_STRIPS) * ROWS);
+        let (queries, rest) = rows.as_chunks_mut::<ROWS>().0.split_at_mut(self.squares);
+        let (scores, scaled_weights) = rest.split_at_mut(SEGMENT_STRIPS);
+
+        vectorized!(s, {
+            // Scores are in units of log 2, so that the softmax needs only `exp2`.
+            let scale = s.splat(scale * LOG2_E);
+            for (row, query) in self.queries.iter().enumerate() {
+                for (scaled, dims) in queries.iter_mut().zip(query.values.chunks(LANES)) {
+                    scaled[row] = s.store(s.mul(load_padded(s, dims), scale));
+                }
+            }
+            let wide_end = strips.end - strips.len() % COLUMNS;
+            for strip in (strips.start..wide_end).step_by(COLUMNS) {
+                self.score::<S, T, ROWS, COLUMNS>(s, queries, strip, scores);
+            }
+            for strip in wide_end..strips.end {
+                self.score::<S, T, ROWS, 1>(s, queries, strip, scores);
+            }
+        });
+        vectorized!(s, {
+            for (row, query) in self.queries.iter().enumerate() {
+                partials[(row + 1) * (self.squares + 1) - 1] = softmax(s, scores, row, strips.clone(), &query.visible);
+            }
+        });
+        vectorized!(s, {
+            for squares in self.runs::<T>() {
+                if T::SCALED {
+                    self.scale_weights::<S, T, ROWS>(s, scores, strips.clone(), squares.start, scaled_weights);
+                }
+                let weights = if T::SCALED { &*scaled_weights } else { &*scores };
+                let wide_end = squares.end - squares.len() % COLUMNS;
+                for square in (squares.start..wide_end).step_by(COLUMNS) {
+                    self.weigh::<S, T, ROWS, COLUMNS>(s, weights, strips.clone(), square, partials);
+                }
+                for square in wide_end..squares.end {
+                    self.weigh::<S, T, ROWS, 1>(s, weights, strips.clone(), square, partials);
+                }
+            }
+        });
+    }
+
+    /// The runs of squares that share a scale: each block, or all of them at once where there are no scales.
+    #[inline(always)]
+    fn runs<T: Cached>(&self) -> impl Iterator<Item = Range<usize>> {
+        let squares = self.squares;
+        let (count, length) = if T::SCALED { (squares.div_ceil(BLOCK_SQUARES), BLOCK_SQUARES) } else { (1, squares) };
+        (0..count).map(move |run| run * length..squares.min((run + 1) * length))
+    }
+
+    /// The scores of `COLUMNS` strips from `first` on.
+    #[inline(always)]
+    fn score<S: Simd, T: Cached, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        s: S,
+        queries: &[[Lanes; ROWS]],
+        first: usize,
+        scores: &mut [[Lanes; ROWS]],
+    ) {
+        let mut strips: [&[Square<T>]; COLUMNS] = [&[]; COLUMNS];
+        for column in 0..COLUMNS {
+            strips[column] = strip::squares(self.segment.keys[first + column], self.squares);
+        }
+        for run in self.runs::<T>() {
+            let mut sums = [[s.splat(0.0); COLUMNS]; ROWS];
+            for square in run.clone() {
+                let mut keys = [&strips[0][square]; COLUMNS];
+                for column in 0..COLUMNS {
+                    keys[column] = &strips[column][square];
+                    strip::prefetch::<S, T>(s, self.segment.values[first + column], square);
+                }
+                accumulate(s, &mut sums, &queries[square], keys);
+            }
+            for column in 0..COLUMNS {
+                let scores = &mut scores[first + column];
+                if !T::SCALED {
+                    for row in 0..ROWS {
+                        scores[row] = s.store(sums[row][column]);
+                    }
+                    continue;
+                }
+                let scales = strip::scales::<S, T>(s, self.segment.keys[first + column], self.squares, run.start);
+                for row in 0..ROWS {
+                    let earlier = if run.start == 0 { s.splat(0.0) } else { s.load(&scores[row]) };
+                    scores[row] = s.store(s.mul_add(sums[row][column], scales, earlier));
+                }
+            }
+        }
+    }
+
+    /// Multiplies `weights` by the scales of the block of values that holds `square`.
+    #[inline(always)]
+    fn scale_weights<S: Simd, T: Cached, const ROWS: usize>(
+        &self,
+        s: S,
+        weights: &[[Lanes; ROWS]],
+        strips: Range<usize>,
+        square: usize,
+        scaled: &mut [[Lanes; ROWS]],
+    ) {
+        for strip in strips {
+            let scales = strip::scales::<S, T>(s, self.segment.values[strip], self.squares, square);
+            for row in 0..ROWS {
+                scaled[strip][row] = s.store(s.mul(s.load(&weights[strip][row]), scales));
+            }
+        }
+    }
+
+    /// The weighted sums of `COLUMNS` squares of dimensions from `first` on.
+    #[inline(always)]
+    fn weigh<S: Simd, T: Cached, const ROWS: usize, const COLUMNS: usize>(
+        &self,
+        s: S,
+        weights: &[[Lanes; ROWS]],
+        strips: Range<usize>,
+        first: usize,
+        partials: &mut [Lanes],
+    ) {
+        let mut sums = [[s.splat(0.0); COLUMNS]; ROWS];
+        for strip in strips {
+            let squares = strip::squares::<T>(self.segment.values[strip], self.squares);
+            let mut values = [&squares[first]; COLUMNS];
+            for column in 0..COLUMNS {
+                values[column] = &squares[first + column];
+                strip::prefetch::<S, T>(s, self.segment.upcoming, (first + column) * SEGMENT_STRIPS + strip);
+            }
+            accumulate(s, &mut sums, &weights[strip], values);
+        }
+        for row in 0..ROWS {
+            for column in 0..COLUMNS {
+                partials[row * (self.squares + 1) + first + column] = s.store(sums[row][column]);
+            }
+        }
+    }
+}
+
+/// Turns a row's scores into weights, zero outside `visible`. Gives their sum and the top score in the first two lanes.
+#[inline(always)]
+fn softmax<S: Simd, const ROWS: usize>(
+    s: S,
+    scores: &mut [[Lanes; ROWS]],
+    row: usize,
+    strips: Range<usize>,
+    visible: &Range<usize>,
+) -> Lanes {
+    let mut highest = s.splat(f32::MIN);
+    for strip in strips.clone() {
+        let (scores, first) = (&mut scores[strip][row], strip * STRIP);
+        if first < visible.start || first + STRIP > visible.end {
+            for lane in 0..LANES {
+                scores[lane] = if visible.contains(&(first + lane)) { scores[lane] } else { f32::NEG_INFINITY };
+            }
+        }
+        highest = s.max(highest, s.load(scores));
+    }
+    let (highest, mut total) = (s.reduce_max(highest), s.splat(0.0));
+    for rows in &mut scores[strips] {
+        let weights = exp2(s, s.sub(s.load(&rows[row]), s.splat(highest)));
+        total = s.add(total, weights);
+        rows[row] = s.store(weights);
+    }
+    let mut summary = [0.0; LANES];
+    (summary[0], summary[1]) = (s.reduce_sum(total), highest);
+    summary
+}
