@@ -10,6 +10,22 @@ import huggingface_hub
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def weight_cache(tmp_path_factory):
+    """The folder that stands in for the user's weight cache, in the tests and in the processes that they start."""
+    folder = tmp_path_factory.mktemp("weight_cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOTSHOE_CACHE", str(folder))
+        patch.delenv("HOTSHOE_CACHE_LIMIT", raising=False)
+        yield folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def emptied_weight_cache(weight_cache):
+    yield
+    shutil.rmtree(weight_cache, ignore_errors=True)
+
+
 @pytest.fixture(scope="session")
 def smollm2():
     """The folder of HuggingFaceTB/SmolLM2-135M-Instruct, downloaded once into the hub's cache."""

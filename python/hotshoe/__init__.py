@@ -7,6 +7,7 @@ from ._dtype import DType
 from ._errors import (
     AbortedError,
     ArgumentTypeError,
+    CacheWarning,
     Error,
     ExportError,
     FileError,
@@ -44,7 +45,7 @@ from ._hotshoe import (
 )
 from ._hotshoe import __version__ as __version__
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature, TensorSpec
-from ._settings import Settings
+from ._settings import CompileOptions, Settings
 
 __all__ = [
     "AbortedError",
@@ -52,7 +53,9 @@ __all__ = [
     "Buffer",
     "BufferPlacement",
     "BufferUsage",
+    "CacheWarning",
     "Chunk",
+    "CompileOptions",
     "Completion",
     "Context",
     "DType",
@@ -101,5 +104,5 @@ __all__ = [
 _awaiting.install()
 
 # A traceback names an error by its module, which should be the one to import it from.
-for _error in [Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:
+for _error in [CacheWarning, Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:
     _error.__module__ = __name__

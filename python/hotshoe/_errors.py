@@ -63,3 +63,7 @@ class FileError(Error, OSError):
 
 class InternalError(Error, RuntimeError):
     """A bug in Hotshoe."""
+
+
+class CacheWarning(RuntimeWarning, UserWarning):
+    """The weight cache cannot be used, and the model runs without it."""

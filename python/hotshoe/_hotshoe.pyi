@@ -13,7 +13,9 @@ from ._settings import Settings
 
 __all__ = [
     "Generator",
+    "CacheFile",
     "normalize_settings",
+    "resolve_settings",
     "Stream",
     "Tensor",
     "Tokenizer",
@@ -64,6 +66,9 @@ class _SettingKeywords(TypedDict, total=False):
     threads: int | None
     fuse: bool
     mmap: bool
+    cache_dir: str | os.PathLike[str] | None
+    weight_cache_file: _OpenFile | int | CacheFile | None
+    cache_suffix: str | None
 
 class _Options(TypedDict, total=False):
     max_tokens: int | None
@@ -410,5 +415,12 @@ def load_npy(
     path: str | os.PathLike[str], device: Device | str | object = "cpu", mmap: bool = False, dtype: object = None
 ) -> Tensor: ...
 def save_npy(path: str | os.PathLike[str], t: object) -> None: ...
+
+@final
+class CacheFile:
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+def resolve_settings(base: Settings, model: _Model, revision: str | None) -> dict[str, Any]: ...
 def normalize_settings(values: dict[str, Any]) -> dict[str, Any]: ...
 def run_command(arguments: Sequence[str]) -> int: ...

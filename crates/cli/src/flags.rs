@@ -1,18 +1,23 @@
 //! The flags that commands share: a flag for each setting and each option, of the same name.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use clap::{
     ArgAction, Args,
-    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+    builder::{BoolishValueParser, OsStringValueParser, PossibleValuesParser, TypedValueParser},
 };
 use hotshoe::{Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights};
 
-use crate::ProgressDisplay;
+use crate::{ProgressDisplay, output::remark};
 
 const SETTINGS: &str = "Settings";
 const OPTIONS: &str = "Generation (defaults come from the model, else greedy)";
 const TEMPLATE: &str = "Chat template";
+const NO_CACHE: &str = ":nocache";
 
 #[derive(Args)]
 pub struct ModelFlags {
@@ -47,9 +52,19 @@ pub struct ModelFlags {
     /// Fuse an ONNX graph's ops; false runs them one by one, for debugging [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     fuse: Option<bool>,
-    /// Map the model's files while loading; false reads them into memory [default: true]
+    /// Map the model's files and its cache entry; false reads them into memory [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     mmap: Option<bool>,
+    /// The folder of the weight cache; "" is the model's own, and ":nocache" turns the cache off [default:
+    /// HOTSHOE_CACHE, or else the user's cache folder]
+    #[arg(long, help_heading = SETTINGS, value_name = "FOLDER", value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    cache_dir: Option<PathBuf>,
+    /// Keep the packed weights in this file, in place of --cache-dir; what else it holds is overwritten
+    #[arg(long, help_heading = SETTINGS, value_name = "FILE")]
+    weight_cache_file: Option<PathBuf>,
+    /// Tell apart the caches of a model's parts
+    #[arg(long, help_heading = SETTINGS, value_name = "TEXT", allow_hyphen_values = true)]
+    cache_suffix: Option<String>,
 }
 
 impl ModelFlags {
@@ -64,7 +79,19 @@ impl ModelFlags {
         settings.threads = self.threads;
         settings.fuse = self.fuse.unwrap_or(settings.fuse);
         settings.mmap = self.mmap.unwrap_or(settings.mmap);
-        settings
+        settings.cache_dir = self.cache_dir.clone();
+        settings.cache_suffix = self.cache_suffix.clone();
+        let is_off = self.cache_dir.as_deref() == Some(Path::new(NO_CACHE));
+        match self.weight_cache_file.as_deref().filter(|_| !is_off).map(open_cache_file) {
+            None => settings,
+            Some(Ok(file)) => settings.weight_cache_file(file),
+            Some(Err(error)) => {
+                remark(format_args!(
+                    "warning: the weight cache cannot be used, so weights are packed in memory: {error}"
+                ));
+                settings.cache_dir(NO_CACHE)
+            }
+        }
     }
 
     pub fn model(&self) -> Model {
@@ -176,6 +203,12 @@ where
     T: FromStr<Err = Error> + Copy + Send + Sync + 'static,
 {
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse())
+}
+
+/// Makes the file if need be. One that cannot be written can still be read.
+fn open_cache_file(path: &Path) -> Result<File> {
+    let writable = File::options().read(true).write(true).create(true).truncate(false).open(path);
+    writable.or_else(|error| File::open(path).map_err(|_| Error::io(path, error)))
 }
 
 fn token_and_bias(text: &str) -> Result<(u32, f32), &'static str> {

@@ -56,7 +56,8 @@ impl FunctionFlags {
             let names = module.functions().iter().map(Function::name).collect::<Vec<_>>().join(", ");
             invalid(format!("--function is {:?}, but must be one of: {names}", self.function))
         })?;
-        let parameters = create_io_parameters_module(&instance, &self.providers(module.name())?);
+        let parameters =
+            create_io_parameters_module(&instance, &self.providers(module.name(), instance.settings().mmap)?);
         Ok(Callee { function, instance, modules: [parameters, module] })
     }
 
@@ -68,7 +69,7 @@ impl FunctionFlags {
     }
 
     /// One for each scope, since a context asks only the first provider of a scope.
-    fn providers(&self, module: &str) -> Result<Vec<ParameterProvider>> {
+    fn providers(&self, module: &str, mmap: bool) -> Result<Vec<ParameterProvider>> {
         let mut indexes = BTreeMap::<_, ParameterIndex>::new();
         for given in &self.parameters {
             let scoped = given.to_str().and_then(|text| text.split_once('=')).filter(|_| !given.exists());
@@ -76,7 +77,7 @@ impl FunctionFlags {
             if !["", module].contains(&scope) {
                 return Err(invalid(format!("--parameters has the scope {scope:?}, but the module's is {module:?}")));
             }
-            indexes.entry(scope).or_default().load(path, &LoadOptions::default().mmap(self.model.settings().mmap))?;
+            indexes.entry(scope).or_default().load(path, &LoadOptions::default().mmap(mmap))?;
         }
         indexes.iter().map(|(scope, index)| index.create_provider(scope, None)).collect()
     }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod cache;
 mod call;
 mod chat;
 mod convert;
@@ -51,6 +52,8 @@ enum Command {
     Convert(convert::Convert),
     /// List the devices that can hold tensors
     Devices(devices::Devices),
+    /// List or remove the packed weights that loading keeps
+    Cache(cache::Cache),
 }
 
 /// Runs a command line, whose first word is the program. The exit status is 0, 1 for a failure or 2 for wrong usage.
@@ -72,6 +75,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Inspect(inspect) => inspect.run(),
         Command::Convert(convert) => convert.run(),
         Command::Devices(devices) => devices.run(),
+        Command::Cache(cache) => cache.run(),
     });
     match outcome.unwrap_or_else(|panic| Err(panic.into())) {
         Ok(()) | Err(Failure::ClosedPipe) => 0,

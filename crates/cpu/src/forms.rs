@@ -1,15 +1,19 @@
 //! The forms in which kernels read their operands, and how a tensor is put into each.
 
+use std::ops::Range;
+
 use hotshoe_graph::{Conv, Dim, Graph, Op, ValueId};
 use hotshoe_kernels::{
     matmul::{Layout, Matrix, PANEL_ROWS, bytes},
     winograd::POINTS,
 };
 use hotshoe_runtime::Encoding;
-use hotshoe_tensor::{Result, Storage, TensorView, convert};
+use hotshoe_tensor::{Result, Storage, Tensor, TensorView, convert};
 
 use crate::{ops::winograd, pool::Team};
 
+/// About how many bytes of a weight are packed before their pages are let go.
+const SLAB: usize = 16 << 20;
 /// The packed bytes that a further thread must have to write, to be worth waking.
 const PACKING_GRAIN: usize = 16 << 10;
 
@@ -89,16 +93,43 @@ impl Packing {
     pub fn pack(&self, tensor: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
         match self.form {
             Form::Dense => convert::convert(tensor.dtype(), tensor.bytes(), self.encoding.dtype(), out),
-            _ => self.pack_panels(tensor, team, out),
+            _ => self.pack_panels(tensor, 0, team, out),
         }
     }
 
-    /// Converts and packs one panel at a time, so that no second copy of the matrix exists.
-    fn pack_panels(&self, matrix: TensorView, team: Team, out: &mut [u8]) -> Result<()> {
+    /// [`pack`](Self::pack) for a contiguous weight, which lets go of its file's pages as it goes, so that loading
+    /// holds one copy. `progress` is told the bytes of `out` that are done.
+    pub fn pack_weight(
+        &self,
+        weight: &Tensor,
+        team: Team,
+        out: &mut [u8],
+        progress: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<()> {
+        if matches!(self.form, Form::Panels | Form::Bytes) && weight.byte_len() > SLAB {
+            let (source, panel_bytes) = (weight.storage()?, self.panel_bytes()?);
+            let source_panel = source.len() / self.shape[0] * PANEL_ROWS;
+            let panels = SLAB.div_ceil(source_panel);
+            let source_of =
+                |panels: Range<usize>| panels.start * source_panel..source.len().min(panels.end * source_panel);
+            for (first, slab) in (0..).step_by(panels).zip(out.chunks_mut(panels * panel_bytes)) {
+                progress(first * panel_bytes)?;
+                self.pack_panels(weight.view()?, first, team, slab)?;
+                source.slice(source_of(first..first + panels))?.release_pages();
+            }
+        } else {
+            self.pack(weight.view()?, team, out)?;
+        }
+        weight.release_pages();
+        Ok(())
+    }
+
+    /// Converts and packs one panel at a time, from panel `start` on, so that no second copy of the matrix exists.
+    fn pack_panels(&self, matrix: TensorView, start: usize, team: Team, out: &mut [u8]) -> Result<()> {
         let (group_rows, columns, panel_bytes) = (self.shape[0] / self.groups(), self.columns(), self.panel_bytes()?);
         let group_panels = group_rows.div_ceil(PANEL_ROWS);
         team.limited(out.len(), PACKING_GRAIN).try_run_chunks(out, panel_bytes, |first, panels| {
-            (first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
+            (start + first..).zip(panels.chunks_exact_mut(panel_bytes)).try_for_each(|(index, panel)| {
                 let (group, within) = (index / group_panels * group_rows, index % group_panels * PANEL_ROWS);
                 let rows = match self.form {
                     Form::Winograd => winograd::panel_rows(matrix, index).into(),

@@ -4,6 +4,7 @@ mod cast;
 mod forms;
 mod frame;
 mod kv;
+mod layout_version;
 mod memory;
 mod ops;
 mod parameters;
@@ -17,7 +18,7 @@ use hotshoe_kernels::Isa;
 use hotshoe_runtime::{Backend, CompileOptions, Program, Progress, Weights};
 use hotshoe_tensor::Result;
 
-use crate::program::CpuProgram;
+use crate::{layout_version::LAYOUT_VERSION, program::CpuProgram};
 
 /// This machine's processor, through one of its instruction sets.
 #[derive(Clone, Copy, Debug)]
@@ -58,5 +59,9 @@ impl Backend for CpuBackend {
         progress: Progress,
     ) -> Result<Arc<dyn Program>> {
         Ok(Arc::new(CpuProgram::compile(self.isa, graph, weights, options, progress)?))
+    }
+
+    fn layout(&self) -> Option<(String, u32)> {
+        Some((format!("cpu {}", self.isa.name()), LAYOUT_VERSION))
     }
 }

@@ -1,10 +1,10 @@
 //! A program's weights, in the forms that its kernels want.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use hotshoe_graph::{Graph, ValueId};
-use hotshoe_runtime::{Encoding, Progress, Weight, Weights};
-use hotshoe_tensor::{FreshStorage, Result};
+use hotshoe_runtime::{Blob, Encoding, Packer, Progress, Weight, Weights};
+use hotshoe_tensor::Result;
 
 use crate::{
     forms::{Form, Packed, Packing},
@@ -19,11 +19,16 @@ struct Missing<'a> {
     id: ValueId,
     weight: &'a Weight,
     packing: Packing,
-    bytes: Range<usize>,
+}
+
+/// Makes the missing forms that the cache lacks too.
+struct Packers<'a> {
+    missing: &'a [Missing<'a>],
+    team: Team,
 }
 
 impl Parameters {
-    /// What is missing is packed into one allocation, in the order in which a call reads it.
+    /// What is missing comes from the weight cache or is packed, and lies in the order in which a call reads it.
     pub fn pack(graph: &Graph, weights: &Weights, team: Team, progress: Progress) -> Result<Self> {
         let mut wanted = vec![Vec::new(); graph.values().len()];
         for (id, form) in graph.nodes().iter().flat_map(|node| Form::wanted_by(graph, &node.op)) {
@@ -32,7 +37,7 @@ impl Parameters {
             }
         }
 
-        let (mut forms, mut missing, mut end) = (vec![Vec::new(); wanted.len()], Vec::new(), 0usize);
+        let (mut forms, mut missing) = (vec![Vec::new(); wanted.len()], Vec::new());
         for (id, weight, encoding) in weights.iter() {
             for &form in &wanted[id.index()] {
                 let encoding = if form == Form::Panels { encoding } else { Encoding::Plain(graph.value(id).ty.dtype) };
@@ -41,23 +46,14 @@ impl Parameters {
                     forms[id.index()].push(packed);
                     continue;
                 }
-                let start = end.next_multiple_of(64);
-                end = start + packing.byte_len()?;
-                missing.push(Missing { id, weight, packing, bytes: start..end });
+                missing.push(Missing { id, weight, packing });
             }
         }
 
-        let mut fresh = FreshStorage::new(end).map_err(|error| error.within("the weights"))?;
-        for missing in &missing {
-            progress(missing.bytes.start as u64, end as u64)?;
-            missing
-                .pack(team, fresh.bytes_mut())
-                .map_err(|error| error.within(format_args!("weight `{}`", missing.weight.key())))?;
-        }
-        progress(end as u64, end as u64)?;
-        let storage = fresh.share();
-        for Missing { id, weight, packing, bytes } in missing {
-            let packed = Arc::new(Packed::new(packing, storage.slice(bytes)?));
+        let blobs = missing.iter().map(Missing::blob).collect::<Result<Vec<_>>>()?;
+        let fetched = weights.fetch(&blobs, &Packers { missing: &missing, team }, progress)?;
+        for (Missing { id, weight, packing }, storage) in missing.into_iter().zip(fetched) {
+            let packed = Arc::new(Packed::new(packing, storage));
             weight.keep(packed.clone());
             forms[id.index()].push(packed);
         }
@@ -71,11 +67,20 @@ impl Parameters {
 }
 
 impl Missing<'_> {
-    /// Lets go of the weight's file pages afterwards, so that loading holds one copy.
-    fn pack(&self, team: Team, all: &mut [u8]) -> Result<()> {
-        let tensor = self.weight.read()?;
-        self.packing.pack(tensor.view()?, team, &mut all[self.bytes.clone()])?;
-        tensor.release_pages();
-        Ok(())
+    fn blob(&self) -> Result<Blob> {
+        let Packing { form, shape, encoding } = &self.packing;
+        Ok(Blob { name: format!("{} {form:?} {encoding}{shape:?}", self.weight.key()), len: self.packing.byte_len()? })
+    }
+}
+
+impl Packer for Packers<'_> {
+    fn pack(&self, index: usize, out: &mut [u8], progress: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        let Missing { weight, packing, .. } = &self.missing[index];
+        let packed = weight.read().and_then(|tensor| packing.pack_weight(&tensor, self.team, out, progress));
+        packed.map_err(|error| error.within(format_args!("weight `{}`", weight.key())))
+    }
+
+    fn spread(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        self.team.run(count, |indices| indices.for_each(work));
     }
 }

@@ -55,11 +55,11 @@ pub struct Info {
     pub context: usize,
     /// The width of the logits. It may exceed the tokenizer's size.
     pub vocabulary: usize,
-    /// What the weight cache did for this load: `off`.
+    /// What the weight cache did for this load: `hit`, `built` or `off`.
     pub cache: &'static str,
-    /// The cache entry, if one was used.
+    /// The cache entry, if one was used. A supplied file has no path.
     pub cache_path: Option<PathBuf>,
-    /// Why the cache is off, if it is.
+    /// Why the cache is off, or why an entry that was there had to be built again.
     pub cache_reason: Option<String>,
 }
 

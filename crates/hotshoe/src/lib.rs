@@ -36,6 +36,7 @@ mod npy;
 mod parameters;
 mod progress;
 mod prompt;
+mod resolve;
 mod tensor;
 mod tokenizer;
 
@@ -44,8 +45,9 @@ pub use devices::{DeviceInfo, devices};
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
 pub use hotshoe_runtime::{
-    Axis, BackendKind as Backend, BufferPlacement, BufferUsage, Driver, Function, Invocation, KvCacheType,
-    ParameterSpec, Policy, Settings, Signature, TensorSpec, WeightType as Weights,
+    Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder, Driver, Function,
+    Invocation, KvCacheType, ParameterSpec, Policy, Settings, Signature, TensorSpec, WeightType as Weights,
+    set_warning_handler,
 };
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
@@ -61,5 +63,6 @@ pub use parameters::{
 };
 pub use progress::{Progress, Stage};
 pub use prompt::Prompt;
+pub use resolve::{CompileOptions, Resolve};
 pub use tensor::{RawParts, Tensor};
 pub use tokenizer::Tokenizer;

@@ -1,6 +1,11 @@
 //! From a model's files to an engine that is ready to run, in a context of its own.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    mem,
+    sync::{Arc, OnceLock},
+    thread,
+};
 
 use hotshoe_engine::Engine;
 use hotshoe_models::GenerationDefaults;
@@ -8,7 +13,7 @@ use hotshoe_tensor::{ErrorKind, Result, ensure, error};
 use hotshoe_text::Tokenizer;
 
 use crate::{
-    Context, Info, Instance, Model, Module, Policy, Settings,
+    Context, Info, Instance, Model, Module, Policy, Progress, Settings,
     model::{Files, Needs},
     modules::{LanguageDefinition, onnx_files},
     progress::Report,
@@ -33,28 +38,45 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
         Unsupported,
         "{model} is an ONNX model, which opens as a Module; generating text needs safetensors or GGUF weights"
     );
-    let definition = Arc::new(LanguageDefinition::open(model, &files, settings.mmap)?);
-    let tokenizer = match &files {
-        Files::Folder(folder) => Tokenizer::from_folder(folder),
-        _ => Tokenizer::from_gguf(definition.index().metadata()).map_err(|error| error.within(model)),
-    };
-    let mut defaults = definition.generation.clone();
-    match &tokenizer {
-        Ok(tokenizer) => defaults.end_tokens.extend(tokenizer.end_tokens()),
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        Err(error) => return Err(error.clone()),
-    }
+    let definition = Arc::new(LanguageDefinition::open_for(model, &files, settings)?);
     let (options, limits) = definition.resolve(settings)?;
     let encoding = definition.weights(&options, &HashMap::new())?.main_encoding();
 
     let context = Context::new(&instance, &Policy::default())?;
     let module = Module(hotshoe_runtime::Module::new(definition.clone(), model.to_string(), None, None)?);
     let step = module.lookup_function_by_name("step").ok_or_else(|| error!(Internal, "{model} has no step"))?;
-    context.register_modules_with_progress(&[module], report)?;
+
+    // The tokenizer is built on another thread while a cache entry is verified. Packing waits for its verdict.
+    let (metadata, built) = (mem::take(definition.index().metadata_mut()), OnceLock::new());
+    let tokenizer = || {
+        built.get_or_init(|| match &files {
+            Files::Folder(folder) => Tokenizer::from_folder(folder),
+            _ => Tokenizer::from_gguf(&metadata).map_err(|error| error.within(model)),
+        })
+    };
+    let check_tokenizer = || match tokenizer() {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.clone()),
+        _ => Ok(()),
+    };
+    thread::scope(|scope| {
+        if options.threads > 1 {
+            // Without the thread, this one builds it.
+            drop(thread::Builder::new().spawn_scoped(scope, tokenizer));
+        }
+        context.register_modules_with_progress(&[module], &|progress: Progress| {
+            if progress.total > 0 {
+                check_tokenizer()?;
+            }
+            report(progress)
+        })?;
+        check_tokenizer()
+    })?;
+    let (tokenizer, mut defaults) = (tokenizer().clone(), definition.generation.clone());
+    defaults.end_tokens.extend(tokenizer.iter().flat_map(Tokenizer::end_tokens));
     // No other context will register this module, so its files can go.
     *definition.index() = Default::default();
 
-    let (device, isa) = instance.device;
+    let ((device, isa), cache) = (instance.device, context.0.cache_report(&step)?);
     let info = Info {
         architecture: definition.architecture,
         weights: encoding.map(|encoding| encoding.to_string()).unwrap_or_default(),
@@ -64,9 +86,9 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
         threads: options.threads,
         context: limits.context,
         vocabulary: limits.vocabulary,
-        cache: "off",
-        cache_path: None,
-        cache_reason: Some("weights are packed in memory at each load".into()),
+        cache: cache.outcome,
+        cache_path: cache.path,
+        cache_reason: cache.reason,
     };
     Ok(Loaded { engine: Engine::new(context.0, step, limits), tokenizer, defaults, info })
 }

@@ -43,7 +43,7 @@ pub struct GgufTensor {
 impl GgufExport {
     /// Exports the model of a folder whose weights are in `index`.
     pub fn from_folder(folder: &Path, index: &ParameterIndex) -> Result<Self> {
-        let built = LanguageModel::build_folder(folder, index)?;
+        let built = LanguageModel::build_folder(folder, index, &|| false)?;
         Self::new(built, index).map_err(|error| error.within(folder.display()))
     }
 

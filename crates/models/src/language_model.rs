@@ -11,7 +11,7 @@ use crate::{
     architectures::{self, Defined, Definition, Describe},
     config::Config,
     name::{Format, Name},
-    scope::{Draft, GgufKeys},
+    scope::{Draft, GgufKeys, HeadCopy},
 };
 
 const CONFIG: &str = "config.json";
@@ -30,6 +30,8 @@ pub struct LanguageModel {
     pub context: usize,
     /// The options that its files recommend.
     pub generation: GenerationDefaults,
+    /// Whether it is tied, yet stores its head, as a copy of the embedding that the graph leaves out.
+    pub head_is_copy: bool,
 }
 
 /// A model, with what it takes to export it.
@@ -42,15 +44,24 @@ pub(crate) struct Built {
 impl LanguageModel {
     /// The model of a Hugging Face folder whose weights are in `index`.
     pub fn from_folder(folder: &Path, index: &ParameterIndex) -> Result<Self> {
-        Self::build_folder(folder, index).map(|built| built.model)
+        Self::from_folder_knowing(folder, index, &|| false)
+    }
+
+    /// [`from_folder`](Self::from_folder), which reads no weights if `head_is_copy` says so.
+    pub fn from_folder_knowing(folder: &Path, index: &ParameterIndex, head_is_copy: &dyn Fn() -> bool) -> Result<Self> {
+        Self::build_folder(folder, index, head_is_copy).map(|built| built.model)
     }
 
     /// The model of a GGUF file, all of whose shards are in `index`.
     pub fn from_gguf(index: &ParameterIndex) -> Result<Self> {
-        Self::build(&Config::gguf(index.metadata()), None, index).map(|built| built.model)
+        Self::build(&Config::gguf(index.metadata()), None, index, &|| false).map(|built| built.model)
     }
 
-    pub(crate) fn build_folder(folder: &Path, index: &ParameterIndex) -> Result<Built> {
+    pub(crate) fn build_folder(
+        folder: &Path,
+        index: &ParameterIndex,
+        head_is_copy: &dyn Fn() -> bool,
+    ) -> Result<Built> {
         let config = read_json(&folder.join(CONFIG))?;
         let generation = match read_json(&folder.join(GENERATION_CONFIG)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -58,14 +69,20 @@ impl LanguageModel {
         };
         let build = || {
             let generation = generation.as_ref().map(|json| Config::json(GENERATION_CONFIG, json)).transpose()?;
-            Self::build(&Config::json(CONFIG, &config)?, generation.as_ref(), index)
+            Self::build(&Config::json(CONFIG, &config)?, generation.as_ref(), index, head_is_copy)
         };
         build().map_err(|error| error.within(folder.display()))
     }
 
-    fn build(config: &Config, generation: Option<&Config>, index: &ParameterIndex) -> Result<Built> {
+    fn build(
+        config: &Config,
+        generation: Option<&Config>,
+        index: &ParameterIndex,
+        head_is_copy: &dyn Fn() -> bool,
+    ) -> Result<Built> {
         let (architecture, define) = recognize(config)?;
-        let draft = Draft::new(index, config.format());
+        let head_copy = HeadCopy::new(head_is_copy);
+        let draft = Draft::new(index, config.format(), &head_copy);
         let Defined { logits, context, describe } = match config.format() {
             Format::Folder => define(config, &draft.root())?,
             Format::Gguf => define(&config.at(Name::gguf(architecture))?, &draft.root())?,
@@ -73,7 +90,12 @@ impl LanguageModel {
         let (graph, gguf_keys) = draft.finish(logits)?;
         let vocabulary = graph.width(logits);
         let generation = GenerationDefaults::read(config, generation, vocabulary)?;
-        Ok(Built { model: Self { architecture, graph, vocabulary, context, generation }, gguf_keys, describe })
+        let head_is_copy = head_copy.is_found.get();
+        Ok(Built {
+            model: Self { architecture, graph, vocabulary, context, generation, head_is_copy },
+            gguf_keys,
+            describe,
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds weights by prefix while a graph is built, and accounts for every stored tensor.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
 };
 
@@ -25,13 +25,30 @@ pub struct Draft<'a> {
     builder: RefCell<Builder>,
     used: RefCell<HashSet<String>>,
     gguf_keys: RefCell<GgufKeys>,
+    head_copy: &'a HeadCopy<'a>,
+}
+
+/// Whether a stored head is a copy of the embedding, which takes reading both to find out.
+pub struct HeadCopy<'a> {
+    /// Spares that reading, if it says so.
+    pub is_known: &'a dyn Fn() -> bool,
+    /// The answer, if it was asked for.
+    pub is_found: Cell<bool>,
+}
+
+impl<'a> HeadCopy<'a> {
+    /// `is_known` is asked only if the question arises.
+    pub fn new(is_known: &'a dyn Fn() -> bool) -> Self {
+        Self { is_known, is_found: Cell::new(false) }
+    }
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(index: &'a ParameterIndex, format: Format) -> Self {
+    pub fn new(index: &'a ParameterIndex, format: Format, head_copy: &'a HeadCopy<'a>) -> Self {
         let mut builder = Builder::new("");
         let step = StepValues::declare(&mut builder);
-        Self { index, format, step, builder: builder.into(), used: RefCell::default(), gguf_keys: RefCell::default() }
+        let (used, gguf_keys) = Default::default();
+        Self { index, format, step, builder: builder.into(), used, gguf_keys, head_copy }
     }
 
     pub fn root(&self) -> Scope<'_> {
@@ -69,6 +86,10 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     pub fn format(&self) -> Format {
         self.prefix.format
+    }
+
+    pub fn head_copy(&self) -> &HeadCopy<'_> {
+        self.draft.head_copy
     }
 
     /// The graph's arguments.

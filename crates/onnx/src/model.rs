@@ -2,10 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hotshoe_runtime::{Definition, FunctionSpec, Linked, Linking, ParameterSpec, TensorSpec};
+use hotshoe_runtime::{
+    Definition, FunctionSpec, Linked, Linking, Origin, ParameterSpec, Settings, TensorSpec, common_options,
+};
 use hotshoe_tensor::{Result, Tensor};
 
-use crate::{operators::Operator, run::Session};
+use crate::{
+    operators::Operator,
+    run::{Session, check_settings},
+};
 
 /// An open ONNX file. Its one function is `main`.
 #[derive(Clone)]
@@ -18,6 +23,7 @@ pub(crate) struct Model {
     pub parameters: Vec<ParameterSpec>,
     /// By [`Name`].
     pub values: Vec<Value>,
+    pub origin: Origin,
 }
 
 /// Counts the values of the whole model, those of nested blocks too. Each is defined in one place, before it is read.
@@ -114,6 +120,14 @@ impl Definition for OnnxModel {
 
     fn parameters(&self) -> &[ParameterSpec] {
         &self.0.parameters
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.0.origin)
+    }
+
+    fn options(&self, settings: &Settings) -> Result<Vec<(&'static str, String)>> {
+        check_settings(settings).map(|()| common_options(settings))
     }
 
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hotshoe_tensor::{Error, Result, Storage, bail, ensure, error};
 
-use crate::{Access, Entry, FileHandle, LoadOptions, ParameterIndex, handle::Source, load::Request};
+use crate::{Access, Entry, FileHandle, FileStamp, LoadOptions, ParameterIndex, handle::Source, load::Request};
 
 /// How much of a file is enough to tell its kind. A Git LFS pointer is never longer.
 const HEAD_LEN: usize = 1024;
@@ -16,6 +16,8 @@ pub(crate) struct WeightFile<'a> {
     handle: FileHandle,
     pub(crate) request: Request<'a>,
     len: usize,
+    /// Taken before anything is read.
+    stamp: Option<FileStamp>,
     /// The first bytes.
     pub(crate) head: Vec<u8>,
 }
@@ -27,12 +29,12 @@ impl<'a> WeightFile<'a> {
 
     pub(crate) fn new(handle: FileHandle, request: Request<'a>) -> Result<Self> {
         handle.access().check(needed_access(&request.options), "the file handle")?;
-        let (name, len) = (handle.name().display(), handle.length()?);
+        let (name, stamp, len) = (handle.name().display(), handle.stamp()?, handle.length()?);
         ensure!(len > 0, Malformed, "{name}: the file is empty (0 bytes); download it again");
         let mut head = vec![0; len.min(HEAD_LEN)];
         Entry::from_file_handle(&handle, head.len(), 0)?.read_at(0, &mut head)?;
         refuse_lfs_pointer(&head).and_then(|()| refuse_web_page(&head)).map_err(|error| error.within(name))?;
-        Ok(Self { handle, request, len, head })
+        Ok(Self { handle, request, len, stamp, head })
     }
 
     /// Maps or reads the whole file, and hands it to `parser`.
@@ -63,6 +65,7 @@ impl<'a> WeightFile<'a> {
         for entry in index.entries.values_mut() {
             entry.grant(self.request.options.access, &self.handle.source, contents, self.request.options.mmap);
         }
+        index.files.extend(self.stamp.clone());
         Ok(index)
     }
 
@@ -76,9 +79,11 @@ impl<'a> WeightFile<'a> {
     }
 }
 
-/// The whole of a model file in a format that another crate parses, mapped or read.
-pub fn read_file(path: &Path, mmap: bool) -> Result<Storage> {
-    WeightFile::open(path, Request { options: LoadOptions::default().mmap(mmap), interrupt: &|| Ok(()) })?.contents()
+/// The whole of a model file in a format that another crate parses, mapped or read. Its stamp is added to `stamps`.
+pub fn read_file(path: &Path, mmap: bool, stamps: &mut Vec<FileStamp>) -> Result<Storage> {
+    let file = WeightFile::open(path, Request { options: LoadOptions::default().mmap(mmap), interrupt: &|| Ok(()) })?;
+    stamps.extend(file.stamp.clone());
+    file.contents()
 }
 
 /// The header is read even if the parameters may not be.

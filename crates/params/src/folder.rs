@@ -9,7 +9,7 @@ use hotshoe_tensor::{Error, Result, bail, ensure, error};
 use indexmap::{IndexMap, map::Entry::Vacant};
 
 use crate::{
-    ParameterIndex,
+    Access, FileHandle, ParameterIndex,
     file::{WeightFile, check_shard_exists},
     load::Request,
     read_json, safetensors,
@@ -31,6 +31,7 @@ pub(crate) fn load(folder: &Path, request: Request) -> Result<ParameterIndex> {
 
 /// Takes each tensor from the shard that `weight_map` names. Whatever else a shard holds is stale, and left out.
 pub(crate) fn load_shards(path: &Path, request: Request) -> Result<ParameterIndex> {
+    let stamp = FileHandle::open(path, Access::READ).and_then(|file| file.stamp());
     let json = read_json(path)?;
     let weight_map = weight_map(&json).map_err(|error| error.within(path.display()))?;
     let mut shards = IndexMap::new();
@@ -51,7 +52,11 @@ pub(crate) fn load_shards(path: &Path, request: Request) -> Result<ParameterInde
         })?;
         index.entries.insert(key.into(), entry.clone());
     }
-    shards.into_values().for_each(|shard| index.metadata.merge(shard.metadata));
+    index.files.extend(stamp?);
+    for shard in shards.into_values() {
+        index.metadata.merge(shard.metadata);
+        index.files.extend(shard.files);
+    }
     Ok(index)
 }
 

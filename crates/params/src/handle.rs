@@ -11,7 +11,7 @@ use std::{
 
 use hotshoe_tensor::{Error, Result, Storage, ensure, error};
 
-use crate::mapping;
+use crate::{FileStamp, mapping};
 
 /// What may be done to a parameter or a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +103,14 @@ impl FileHandle {
         match &self.source {
             Source::Memory(_) => Path::new("the buffer"),
             Source::File(file) => &file.name,
+        }
+    }
+
+    /// The file's present status. Memory has none.
+    pub(crate) fn stamp(&self) -> Result<Option<FileStamp>> {
+        match &self.source {
+            Source::Memory(_) => Ok(None),
+            Source::File(file) => FileStamp::of(&file.file, &file.name).map(Some),
         }
     }
 

@@ -3,13 +3,14 @@
 use hotshoe_tensor::{Error, Result, Tensor, error};
 use indexmap::IndexMap;
 
-use crate::{Entry, Metadata};
+use crate::{Entry, FileStamp, Metadata};
 
 /// Parameters by key, in insertion order. Among duplicate keys the first wins, so an override is loaded first.
 #[derive(Clone, Debug, Default)]
 pub struct ParameterIndex {
     pub(crate) entries: IndexMap<String, Entry>,
     pub(crate) metadata: Metadata,
+    pub(crate) files: Vec<FileStamp>,
 }
 
 impl ParameterIndex {
@@ -34,6 +35,12 @@ impl ParameterIndex {
             self.insert(key, entry);
         }
         self.metadata.merge(other.metadata);
+        self.files.extend(other.files);
+    }
+
+    /// The files that were loaded into it, as they were when they were opened.
+    pub fn files(&self) -> &[FileStamp] {
+        &self.files
     }
 
     /// Makes room for `capacity` parameters in all.

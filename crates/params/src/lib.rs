@@ -21,6 +21,7 @@ mod npz;
 mod provider;
 mod safetensors;
 mod save;
+mod stamp;
 mod text;
 mod write;
 
@@ -30,8 +31,10 @@ pub use format::Format;
 pub use handle::{Access, FileHandle};
 pub use index::ParameterIndex;
 pub use load::LoadOptions;
+pub use mapping::ResidentMapping;
 pub use metadata::{Metadata, MetadataArray, MetadataValue};
 pub use npy::load_npy;
 pub use provider::{Provider, SharedIndex, Span};
 pub use save::SaveOptions;
+pub use stamp::FileStamp;
 pub use text::{read_json, read_text};

@@ -24,6 +24,37 @@ pub(crate) fn map(file: &File, range: Range<usize>, writable: bool) -> io::Resul
     }
 }
 
+/// A read-only mapping of a file that will be read in full, again and again.
+pub struct ResidentMapping(Mmap);
+
+impl ResidentMapping {
+    /// Maps the first `len` bytes, which the file must have, with huge pages where the system can.
+    pub fn new(file: &File, len: usize) -> io::Result<Self> {
+        // SAFETY: see above.
+        let mapping = unsafe { MmapOptions::new().len(len).map(file) }?;
+        #[cfg(target_os = "linux")]
+        drop(mapping.advise(memmap2::Advice::HugePage));
+        Ok(Self(mapping))
+    }
+
+    /// The bytes of `range`, with their pages brought in at once. A failure to read them is then an error, not SIGBUS.
+    pub fn populate(&self, range: Range<usize>) -> io::Result<&[u8]> {
+        let bytes = self.0.get(range.clone()).ok_or(io::ErrorKind::UnexpectedEof)?;
+        #[cfg(target_os = "linux")]
+        match self.0.advise_range(memmap2::Advice::PopulateRead, range.start, bytes.len()) {
+            // Before Linux 5.14 the advice is unknown, and pages come in as they are touched.
+            Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {}
+            other => other?,
+        }
+        Ok(bytes)
+    }
+
+    /// All the bytes.
+    pub fn into_storage(self) -> Storage {
+        Storage::from_backing(ReadOnly(self.0))
+    }
+}
+
 struct ReadOnly(Mmap);
 
 impl Backing for ReadOnly {
@@ -33,9 +64,12 @@ impl Backing for ReadOnly {
 
     #[cfg(unix)]
     fn release(&self, range: Range<usize>) {
+        // Touching a page can map the whole huge page around it, with neighbours that were released before.
+        const HUGE_PAGE: usize = 2 << 20;
+        let range = range.start - range.start % HUGE_PAGE..range.end.next_multiple_of(HUGE_PAGE).min(self.0.len());
         if let Some(bytes @ [_, ..]) = self.0.get(range.clone()) {
             // SAFETY: the range is inside a shared read-only mapping of a file, so a dropped page is read again with
-            // the same contents. That also holds for neighbours on its first and last page.
+            // the same contents.
             let advice =
                 unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, bytes.len()) };
             // Refused for locked pages, which then simply stay.

@@ -8,7 +8,7 @@ use std::{
 use hotshoe::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
-use crate::{error::Raise, threads};
+use crate::{error::Raise, threads, warnings};
 
 /// Taking the GIL costs 5 ms when another thread is busy, so signals are looked for no more often than this.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -25,8 +25,9 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) ->
     // A loop in C, such as `list(stream)`, makes many short calls and never looks for signals itself.
     py.check_signals()?;
     NEXT_CHECK.set(threads::is_main(py)?.then(|| Instant::now() + INTERVAL));
-    let result = py.detach(|| hotshoe_cli::catch_panic(work)).and_then(|result| result);
-    RAISED.take().map_or_else(|| result.or_raise(py), Err)
+    let (result, warned) = warnings::collect(|| py.detach(|| hotshoe_cli::catch_panic(work)).and_then(|result| result));
+    let value = RAISED.take().map_or_else(|| result.or_raise(py), Err)?;
+    warnings::issue(py, warned).map(|()| value)
 }
 
 /// Runs Python's signal handlers now and then, and fails if one raises. Cheap enough to call between ops.

@@ -17,6 +17,7 @@ mod stream;
 mod tensor;
 mod threads;
 mod tokenizer;
+mod warnings;
 
 use pyo3::prelude::*;
 
@@ -28,7 +29,11 @@ mod _hotshoe {
 
     #[pymodule_export]
     use crate::{
-        generator::Generator, settings::normalize_settings, stream::Stream, tensor::Tensor, tokenizer::Tokenizer,
+        generator::Generator,
+        settings::{CacheFile, normalize_settings, resolve_settings},
+        stream::Stream,
+        tensor::Tensor,
+        tokenizer::Tokenizer,
     };
 
     #[pymodule_export]
@@ -53,6 +58,7 @@ mod _hotshoe {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        hotshoe::set_warning_handler(crate::warnings::handle);
         crate::threads::register_hooks(module.py())?;
         pyo3::types::PySequence::register::<Results>(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;

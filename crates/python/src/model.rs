@@ -15,7 +15,7 @@ use crate::{
     interrupt::{self, detached},
 };
 
-/// Runs `load` on the model that the arguments name. Downloads show on a terminal, and Ctrl-C ends it.
+/// Runs `load` on the model that the arguments name. Its progress shows on a terminal, and Ctrl-C ends it.
 pub fn open<T: Send>(
     model: &Bound<PyAny>,
     revision: Option<&Bound<PyAny>>,
@@ -26,15 +26,19 @@ pub fn open<T: Send>(
     if let Some(revision) = revision {
         model = model.revision(Argument::new("revision", revision).text()?);
     }
-    detached(py, || {
-        let display = ProgressDisplay::default();
-        load(model, &|progress| {
-            match progress.stage {
-                Stage::Download => display.show(progress),
-                _ => display.clear(),
-            }
-            interrupt::check()
-        })
+    detached(py, || with_progress(|progress| load(model, progress)))
+}
+
+/// Gives `work` a callback that looks for Ctrl-C, and draws downloads and the packing of a large model on a terminal.
+pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(Progress) -> Result<()>) -> T) -> T {
+    const LEAST_SHOWN: u64 = 32 << 20;
+    let display = ProgressDisplay::default();
+    work(&|progress| {
+        match progress.stage == Stage::Download || progress.total >= LEAST_SHOWN {
+            true => display.show(progress),
+            false => display.clear(),
+        }
+        interrupt::check()
     })
 }
 

@@ -1,15 +1,49 @@
 //! The fields of `hs.Settings`, which the model classes also take as keywords.
 
-use hotshoe::Settings;
+use std::path::PathBuf;
+
+use hotshoe::{Resolve, Settings};
 use pyo3::{prelude::*, types::PyDict};
 
 use crate::{
     arguments::{Argument, for_each_keyword},
     error::Raise,
+    model,
 };
 
-const SETTINGS: &[&str] =
-    &["backend", "weights", "quantize_activations", "kv_cache", "context", "prefill_chunk", "threads", "fuse", "mmap"];
+const SETTINGS: &[&str] = &[
+    "backend",
+    "weights",
+    "quantize_activations",
+    "kv_cache",
+    "context",
+    "prefill_chunk",
+    "threads",
+    "fuse",
+    "mmap",
+    "cache_dir",
+    "weight_cache_file",
+    "cache_suffix",
+];
+
+/// The duplicate that an `hs.Settings` keeps of its `weight_cache_file`. Two are equal if they are the same file.
+#[pyclass(module = "hotshoe._hotshoe", frozen, eq, hash)]
+#[derive(PartialEq, Hash)]
+pub struct CacheFile(hotshoe::CacheFile);
+
+#[pymethods]
+impl CacheFile {
+    fn __repr__(&self) -> &'static str {
+        "<an open file>"
+    }
+}
+
+fn cache_file(setting: Argument) -> PyResult<hotshoe::CacheFile> {
+    match setting.value.cast::<CacheFile>() {
+        Ok(kept) => Ok(kept.get().0.clone()),
+        Err(_) => model::open_file(setting, "an open file or a descriptor").map(Into::into),
+    }
+}
 
 /// `base`, which is an `hs.Settings`, with `keywords` laid over it.
 pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound<PyDict>>) -> PyResult<Settings> {
@@ -35,6 +69,9 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "prefill_chunk" => settings.prefill_chunk = Some(setting.count()?),
             "threads" => settings.threads = Some(setting.count()?),
             "fuse" => settings.fuse = setting.flag()?,
+            "cache_dir" => settings.cache_dir = Some(setting.value.extract().map_err(|_| setting.is_not("a path"))?),
+            "weight_cache_file" => settings.weight_cache_file = Some(cache_file(setting)?),
+            "cache_suffix" => settings.cache_suffix = Some(setting.text()?),
             _ => settings.mmap = setting.flag()?,
         }
         Ok(())
@@ -57,5 +94,38 @@ pub fn normalize_settings<'py>(values: &Bound<'py, PyDict>) -> PyResult<Bound<'p
     values.set_item("threads", settings.threads)?;
     values.set_item("fuse", settings.fuse)?;
     values.set_item("mmap", settings.mmap)?;
+    values.set_item("cache_dir", settings.cache_dir.map(PathBuf::into_os_string))?;
+    values.set_item("weight_cache_file", settings.weight_cache_file.map(CacheFile))?;
+    values.set_item("cache_suffix", settings.cache_suffix)?;
+    Ok(values)
+}
+
+/// The fields of the `hs.CompileOptions` that an `hs.Settings` gives for a model.
+#[pyfunction]
+pub fn resolve_settings<'py>(
+    base: &Bound<'py, PyAny>,
+    model: &Bound<PyAny>,
+    revision: Option<&Bound<PyAny>>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let settings = settings(base.py(), Some(base), None)?;
+    let options = model::open(model, revision, |model, progress| settings.resolve_with_progress(model, progress))?;
+    let values = PyDict::new(base.py());
+    values.set_item("backend", options.backend.name())?;
+    values.set_item("device", options.device)?;
+    values.set_item("isa", options.isa)?;
+    values.set_item("weights", options.weights)?;
+    values.set_item("quantize_activations", options.quantize_activations)?;
+    values.set_item("kv_cache", options.kv_cache.map(|kv_cache| kv_cache.name()))?;
+    values.set_item("context", options.context)?;
+    values.set_item("prefill_chunk", options.prefill_chunk)?;
+    values.set_item("threads", options.threads)?;
+    values.set_item("fuse", options.fuse)?;
+    values.set_item("mmap", options.mmap)?;
+    values.set_item("cache_dir", options.cache_dir.map(PathBuf::into_os_string))?;
+    values.set_item("weight_cache_file", options.weight_cache_file.map(CacheFile))?;
+    values.set_item("cache_suffix", options.cache_suffix)?;
+    values.set_item("cache_key", options.cache_key)?;
+    values.set_item("cache_path", options.cache_path.map(PathBuf::into_os_string))?;
+    values.set_item("cache_reason", options.cache_reason)?;
     Ok(values)
 }

@@ -23,6 +23,11 @@ pub trait Backend: Send + Sync {
         options: &CompileOptions,
         progress: Progress,
     ) -> Result<Arc<dyn Program>>;
+
+    /// The device that it packs weights for, and the version of their layout. Without them nothing is cached.
+    fn layout(&self) -> Option<(String, u32)> {
+        None
+    }
 }
 
 /// A compiled graph with its weights. It keeps nothing from one call to the next, so calls may overlap.

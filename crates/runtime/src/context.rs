@@ -13,8 +13,8 @@ use hotshoe_params::Provider;
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, ensure, error};
 
 use crate::{
-    Backend, Checkpoint, Control, Dependency, Function, Invocation, Linked, Linking, Module, Policy, Settings, lock,
-    module::ModelModule, queue::Queue, supply::supply,
+    Backend, CachePlan, CacheReport, Checkpoint, Control, Dependency, Function, Invocation, Linked, Linking, Module,
+    Policy, Settings, WeightCache, lock, module::ModelModule, queue::Queue, supply::supply,
 };
 
 /// Told a module's name, the bytes of its weights that are packed, and the bytes in all.
@@ -40,7 +40,13 @@ pub struct Context {
 struct Registered {
     module: Module,
     /// A module of parameters has none.
-    linked: Option<Arc<dyn Linked>>,
+    linked: Option<Link>,
+}
+
+#[derive(Clone)]
+struct Link {
+    functions: Arc<dyn Linked>,
+    cache: Arc<WeightCache>,
 }
 
 impl Context {
@@ -70,7 +76,7 @@ impl Context {
             let mut linked = None;
             match module {
                 Module::Parameters(more) => providers.extend_from_slice(more),
-                Module::Model(model) if is_new => linked = Some(self.link(model, &providers, progress)?.into()),
+                Module::Model(model) if is_new => linked = Some(self.link(model, &providers, progress)?),
                 Module::Model(_) => {}
             }
             added.extend(is_new.then(|| Registered { module: module.clone(), linked }));
@@ -143,6 +149,11 @@ impl Context {
         function.model.definition.options(self.settings_of(&function.model))
     }
 
+    /// What the weight cache has done for the module of `function`.
+    pub fn cache_report(&self, function: &Function) -> Result<CacheReport> {
+        Ok(self.linked(function)?.cache.report())
+    }
+
     /// Aborts what is in flight and frees the modules, each as its last call returns. Every later call fails.
     pub fn close(&self) {
         self.closed.store(true, Ordering::Relaxed);
@@ -162,18 +173,25 @@ impl Context {
         model.settings.as_ref().unwrap_or(&self.settings)
     }
 
-    fn link(&self, model: &ModelModule, providers: &[Provider], progress: LinkProgress) -> Result<Box<dyn Linked>> {
+    fn link(&self, model: &ModelModule, providers: &[Provider], progress: LinkProgress) -> Result<Link> {
         let progress = &|done, total| self.check_open().and_then(|()| progress(&model.name, done, total));
         let link = || {
             let supplied = supply(model, providers, &|| progress(0, 0))
                 .map_err(|error| error.within(format_args!("module `{}`", model.name)))?;
             let (backend, settings) = (self.backend.clone(), self.settings_of(model));
-            model.definition.link(Linking { backend, settings, supplied, progress })
+            let plan = model.definition.origin().map(|origin| CachePlan::new(origin, &*backend, settings));
+            let cache = Arc::new(match plan.transpose()? {
+                Some(plan) if supplied.is_empty() => WeightCache::new(plan),
+                Some(_) => WeightCache::off("a provider supplies weights"),
+                None => WeightCache::off("the weights come from no file"),
+            });
+            let linking = Linking { backend, settings, supplied, cache: cache.clone(), progress };
+            Ok(Link { functions: model.definition.link(linking)?.into(), cache })
         };
         catch_panic(link)
     }
 
-    fn linked(&self, function: &Function) -> Result<Arc<dyn Linked>> {
+    fn linked(&self, function: &Function) -> Result<Link> {
         let modules = lock(&self.modules);
         self.check_open()?;
         let is_its = |module: &Module| matches!(module, Module::Model(model) if Arc::ptr_eq(model, &function.model));
@@ -189,7 +207,7 @@ impl Context {
         call: impl FnOnce(&dyn Linked, &[TensorView], &Control) -> Result<T>,
     ) -> Result<T> {
         let _running = self.enter()?;
-        let linked = self.linked(function)?;
+        let linked = self.linked(function)?.functions;
         let types = arguments.iter().map(|argument| (argument.dtype(), argument.shape()));
         function.signature().check_arguments(types).map_err(|error| error.within(function))?;
         let checkpoint = &|| self.check_open().and_then(|()| (control.checkpoint)());

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut};
 
-use crate::{Backend, Control, Progress, Settings, default_threads};
+use crate::{Backend, Control, Origin, Progress, Settings, WeightCache, default_threads};
 
 /// What a signature says of one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +66,11 @@ pub trait Definition: Send + Sync {
     /// Its weights.
     fn parameters(&self) -> &[ParameterSpec];
 
+    /// The files that its weights come from. Without them it is not cached.
+    fn origin(&self) -> Option<&Origin> {
+        None
+    }
+
     /// Compiles it for one context.
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>>;
 
@@ -94,6 +99,8 @@ pub struct Linking<'a> {
     /// The weights that replace the model's own, by key. They fit their [`ParameterSpec`]s, and the module may keep
     /// them, so nothing may change them afterwards.
     pub supplied: HashMap<String, Tensor>,
+    /// For the [`Weights`](crate::Weights) that are the model's own, or made from them alone.
+    pub cache: Arc<WeightCache>,
     /// Follows the packing of the weights.
     pub progress: Progress<'a>,
 }

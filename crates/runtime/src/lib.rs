@@ -1,7 +1,7 @@
 //! The back-end interface, settings and memory planning; modules, contexts and invocations.
 //!
 //! A [`Backend`] compiles a graph and its [`Weights`] into a [`Program`], once. A program lays its intermediate values
-//! out with a [`Plan`] for each shape that it meets.
+//! out with a [`Plan`] for each shape that it meets. The [`WeightCache`] keeps what a back end packs for later loads.
 //!
 //! A [`Context`] links each [`Module`] to a back end, and runs its functions on the calling thread or, as an
 //! [`Invocation`], on workers of its own.
@@ -10,6 +10,7 @@
 
 mod backend;
 mod buffer;
+mod cache;
 mod context;
 mod definition;
 mod encoding;
@@ -23,12 +24,14 @@ mod settings;
 mod signature;
 mod supply;
 mod task;
+mod warning;
 mod weights;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
 pub use buffer::{BufferPlacement, BufferUsage, Driver};
+pub use cache::{Blob, CacheEntry, CacheFile, CacheFolder, CachePlan, CacheReport, Origin, Packer, WeightCache};
 pub use context::{Context, LinkProgress};
 pub use definition::{
     Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec, common_options,
@@ -41,6 +44,7 @@ pub use profile::{Control, Profile};
 pub use queue::Policy;
 pub use reference::ReferenceBackend;
 pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType, default_threads};
+pub use warning::set_warning_handler;
 pub use weights::{Weight, Weights};
 
 /// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.

@@ -1,11 +1,15 @@
 //! What a user may choose, and what a back end receives once the defaults are filled in.
 
-use std::{fmt, str::FromStr, thread};
+use std::{fmt, path::PathBuf, str::FromStr, thread};
 
 use hotshoe_tensor::{DType, Error, Result, ensure, error};
 
+use crate::CacheFile;
+
 /// The most threads that a model may ask for.
 const MAX_THREADS: usize = 1024;
+/// In bytes. It becomes part of a file's name.
+const LONGEST_SUFFIX: usize = 100;
 /// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
 const DEFAULT_PREFILL_CHUNK: usize = 512;
 
@@ -130,8 +134,15 @@ pub struct Settings {
     pub threads: Option<usize>,
     /// False runs an imported graph without fusing its ops, for debugging.
     pub fuse: bool,
-    /// Maps the model's files while loading; false reads them into memory.
+    /// Maps the model's files and its cache entry; false reads them into memory.
     pub mmap: bool,
+    /// The folder of the weight cache; by default `HOTSHOE_CACHE`, or else the user's cache folder. `""` is the model's
+    /// own folder, and `":nocache"` turns the cache off.
+    pub cache_dir: Option<PathBuf>,
+    /// Holds the cache entry in place of `cache_dir`. What else it holds is overwritten.
+    pub weight_cache_file: Option<CacheFile>,
+    /// Tells apart the caches of a model's parts.
+    pub cache_suffix: Option<String>,
 }
 
 impl Default for Settings {
@@ -146,6 +157,9 @@ impl Default for Settings {
             threads: None,
             fuse: true,
             mmap: true,
+            cache_dir: None,
+            weight_cache_file: None,
+            cache_suffix: None,
         }
     }
 }
@@ -169,6 +183,24 @@ impl Settings {
         prefill_chunk: usize, threads: usize, fuse: bool, mmap: bool
     );
 
+    /// Sets [`cache_dir`](field@Self::cache_dir).
+    #[must_use]
+    pub fn cache_dir(self, cache_dir: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(cache_dir.into()), ..self }
+    }
+
+    /// Sets [`weight_cache_file`](field@Self::weight_cache_file).
+    #[must_use]
+    pub fn weight_cache_file(self, file: impl Into<CacheFile>) -> Self {
+        Self { weight_cache_file: Some(file.into()), ..self }
+    }
+
+    /// Sets [`cache_suffix`](field@Self::cache_suffix).
+    #[must_use]
+    pub fn cache_suffix(self, cache_suffix: impl Into<String>) -> Self {
+        Self { cache_suffix: Some(cache_suffix.into()), ..self }
+    }
+
     /// Refuses values that no model could run with. Loading checks this first.
     pub fn validate(&self) -> Result<()> {
         for (name, count) in
@@ -178,6 +210,13 @@ impl Settings {
         }
         let threads = self.threads.unwrap_or(1);
         ensure!(threads <= MAX_THREADS, InvalidArgument, "threads is {threads}, but must be at most {MAX_THREADS}");
+        let suffix = self.cache_suffix.as_deref().unwrap_or_default();
+        ensure!(
+            suffix.len() <= LONGEST_SUFFIX
+                && !suffix.contains(|letter: char| letter.is_control() || "/\\".contains(letter)),
+            InvalidArgument,
+            "cache_suffix is {suffix:?}, but must have at most {LONGEST_SUFFIX} bytes, and no slash or control character"
+        );
         Ok(())
     }
 }

@@ -8,9 +8,9 @@ use std::{
 
 use hotshoe_graph::{Graph, Op, ValueId, WeightName};
 use hotshoe_params::ParameterIndex;
-use hotshoe_tensor::{DType, Result, Tensor, blocks, ensure};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure};
 
-use crate::{Encoding, WeightType};
+use crate::{Blob, Encoding, Packer, Progress, WeightCache, WeightType};
 
 /// One weight, and the forms that a back end has made of it. Programs that are given the same weight share those.
 pub struct Weight {
@@ -71,7 +71,10 @@ impl Weight {
 
 /// Every weight of one graph and its encoding, found and checked but not yet read.
 #[derive(Clone)]
-pub struct Weights(BTreeMap<ValueId, (Arc<Weight>, Encoding)>);
+pub struct Weights {
+    bound: BTreeMap<ValueId, (Arc<Weight>, Encoding)>,
+    cache: Arc<WeightCache>,
+}
 
 impl Weights {
     /// Looks each of `graph`'s weights up in `index`. Matrices are to be converted to `convert_to`, if it is given.
@@ -100,12 +103,23 @@ impl Weights {
             };
             weights.insert(id, (weight, encoding));
         }
-        Ok(Self(weights))
+        Ok(Self { bound: weights, cache: Arc::new(WeightCache::off("these weights have no cache")) })
+    }
+
+    /// Lets a back end keep what it makes of them in `cache`.
+    #[must_use]
+    pub fn cached_in(self, cache: Arc<WeightCache>) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// What a back end makes of them, as [`WeightCache::fetch`] gives it.
+    pub fn fetch(&self, blobs: &[Blob], packer: &dyn Packer, progress: Progress) -> Result<Vec<Storage>> {
+        self.cache.fetch(blobs, packer, progress)
     }
 
     /// Each weight in the graph's order. Its encoding is that of its rows where an op reads it as a matrix.
     pub fn iter(&self) -> impl Iterator<Item = (ValueId, &Weight, Encoding)> {
-        self.0.iter().map(|(&id, (weight, encoding))| (id, &**weight, *encoding))
+        self.bound.iter().map(|(&id, (weight, encoding))| (id, &**weight, *encoding))
     }
 
     /// The encoding that holds the most values, which is how a model's weights are named for short.

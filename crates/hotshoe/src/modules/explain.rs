@@ -61,7 +61,11 @@ impl Context {
             self.0.call(function, arguments, &control).map(|_| start.elapsed())
         })?;
         let graphs = profiles.into_inner().into_iter().map(explain_graph).collect();
-        Ok(Explanation { options: self.0.options(function)?, graphs, time })
+        let (mut options, cache) = (self.0.options(function)?, self.0.cache_report(function)?);
+        options.push(("cache", cache.outcome.into()));
+        options.extend(cache.path.map(|path| ("cache_path", path.display().to_string())));
+        options.extend(cache.reason.map(|reason| ("cache_reason", reason)));
+        Ok(Explanation { options, graphs, time })
     }
 }
 

@@ -8,14 +8,18 @@ use std::{
 use hotshoe_engine::{Decoder, Limits};
 use hotshoe_graph::{Graph, PAGE_TOKENS};
 use hotshoe_models::{GenerationDefaults, LanguageModel, check_folder};
-use hotshoe_params::ParameterIndex;
-use hotshoe_runtime::{CompileOptions, Definition, FunctionSpec, Linked, Linking, Weight, Weights, common_options};
+use hotshoe_params::{FileStamp, ParameterIndex};
+use hotshoe_runtime::{
+    CachePlan, CompileOptions, Definition, FunctionSpec, Linked, Linking, Origin, Weight, Weights, common_options,
+};
 use hotshoe_tensor::Tensor;
 
-use crate::{Model, ParameterSpec, Result, Settings, model::Files};
+use crate::{Instance, Model, ParameterSpec, Result, Settings, model::Files};
 
 /// The KV cache holds two whole contexts, and at least this many tokens, before live requests take each other's pages.
 const MIN_CACHE_TOKENS: usize = 1 << 16;
+/// A finding that the weight cache remembers.
+const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
 
 pub(crate) struct LanguageDefinition {
     pub architecture: &'static str,
@@ -28,21 +32,29 @@ pub(crate) struct LanguageDefinition {
     functions: Vec<FunctionSpec>,
     parameters: Vec<ParameterSpec>,
     index: Mutex<ParameterIndex>,
+    origin: Origin,
 }
 
 impl LanguageDefinition {
-    /// Reads the config and the headers of the weight files.
-    pub fn open(model: &Model, files: &Files, mmap: bool) -> Result<Self> {
-        let (index, built);
+    /// Reads the config and the headers of the weight files. Where it must know whether the head is a copy of the
+    /// embedding it asks `head_is_copy`, and if that does not say so, compares them.
+    pub fn open(model: &Model, files: &Files, mmap: bool, head_is_copy: &dyn Fn(&Origin) -> bool) -> Result<Self> {
         if let Files::Folder(folder) = files {
             check_folder(folder)?;
-            index = files.index(mmap)?;
-            built = LanguageModel::from_folder(folder, &index)?;
-        } else {
-            index = files.index(mmap)?;
-            built = LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?;
         }
-        let LanguageModel { architecture, graph, vocabulary, context, generation } = built;
+        let index = files.index(mmap)?;
+        let path = match files {
+            Files::Folder(folder) => Some(folder.as_path()),
+            // The first shard, whichever was named.
+            Files::Single(_) => index.files().first().map(FileStamp::path),
+            Files::OpenGguf(_) => None,
+        };
+        let origin = Origin::new(path, index.files().into());
+        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy } = match files {
+            Files::Folder(folder) => LanguageModel::from_folder_knowing(folder, &index, &|| head_is_copy(&origin))?,
+            _ => LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?,
+        };
+        let origin = if head_is_copy { origin.with_finding(HEAD_IS_COPY) } else { origin };
         let (mut parameters, mut seen) = (Vec::new(), HashSet::new());
         for key in graph.weights().map(|(_, name)| &name.key).filter(|&key| seen.insert(key)) {
             let own = index.tensor(key).map_err(|error| error.within(model))?;
@@ -50,7 +62,13 @@ impl LanguageDefinition {
         }
         let (source, graph, index) = (model.to_string(), Arc::new(graph), Mutex::new(index));
         let functions = Decoder::functions(vocabulary);
-        Ok(Self { architecture, generation, source, graph, vocabulary, context, functions, parameters, index })
+        Ok(Self { architecture, generation, source, graph, vocabulary, context, functions, parameters, index, origin })
+    }
+
+    /// [`open`](Self::open), which asks the cache entry that `settings` would use.
+    pub fn open_for(model: &Model, files: &Files, settings: &Settings) -> Result<Self> {
+        let plan = |origin: &Origin| CachePlan::new(origin, &*Instance::new(None, settings)?.backend, settings);
+        Self::open(model, files, settings.mmap, &|origin| plan(origin).is_ok_and(|plan| plan.recalls(HEAD_IS_COPY)))
     }
 
     /// The model's own weights and metadata. Whoever will link it no more may take them, to let go of its files.
@@ -83,9 +101,13 @@ impl Definition for LanguageDefinition {
         &self.parameters
     }
 
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
+    }
+
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>> {
         let (options, limits) = self.resolve(linking.settings)?;
-        let weights = self.weights(&options, &linking.supplied)?;
+        let weights = self.weights(&options, &linking.supplied)?.cached_in(linking.cache);
         let program = linking.backend.compile(self.graph.clone(), &weights, &options, linking.progress)?;
         Ok(Box::new(Decoder::new(self.graph.clone(), program, limits)))
     }

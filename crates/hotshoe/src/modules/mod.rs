@@ -17,4 +17,4 @@ pub use instance::Instance;
 pub use invoke::InvokeOptions;
 pub(crate) use language::LanguageDefinition;
 pub use module::{Module, ModuleOptions, create_io_parameters_module};
-pub(crate) use open::onnx_files;
+pub(crate) use open::{onnx_files, open_files};

@@ -65,7 +65,7 @@ impl Module {
     ) -> Result<Self> {
         let (model, ModuleOptions { name, scope, settings }) = (model.into(), options.clone());
         settings.iter().try_for_each(Settings::validate)?;
-        let definition = open(&model, settings.as_ref().is_none_or(|settings| settings.mmap), progress)?;
+        let definition = open(&model, &settings.clone().unwrap_or_default(), progress)?;
         hotshoe_runtime::Module::new(definition, name.unwrap_or_else(|| model.stem()), scope, settings).map(Self)
     }
 

@@ -13,7 +13,7 @@ use hotshoe_tensor::bail;
 
 use super::LanguageDefinition;
 use crate::{
-    Model, Result,
+    Model, Result, Settings,
     model::{Files, Needs},
     progress::Report,
 };
@@ -21,11 +21,14 @@ use crate::{
 /// The tag of `ir_version`, the field that ONNX's writers put first.
 const ONNX_FIRST_BYTE: u8 = 0x08;
 
-pub(super) fn open(model: &Model, mmap: bool, report: Report) -> Result<Arc<dyn Definition>> {
-    let files = model.locate(Needs::Weights, report)?;
-    match &onnx_files(&files)[..] {
-        [] => Ok(Arc::new(LanguageDefinition::open(model, &files, mmap)?)),
-        [only] => open_onnx(only, mmap),
+pub(super) fn open(model: &Model, settings: &Settings, report: Report) -> Result<Arc<dyn Definition>> {
+    open_files(model, &model.locate(Needs::Weights, report)?, settings)
+}
+
+pub(crate) fn open_files(model: &Model, files: &Files, settings: &Settings) -> Result<Arc<dyn Definition>> {
+    match &onnx_files(files)[..] {
+        [] => Ok(Arc::new(LanguageDefinition::open_for(model, files, settings)?)),
+        [only] => open_onnx(only, settings.mmap),
         several => {
             let paths: Vec<_> = several.iter().map(|path| path.display().to_string()).collect();
             bail!(InvalidArgument, "{model} holds several ONNX files; name one of: {}", paths.join(", "))

@@ -1,5 +1,6 @@
 //! The public API, on a tiny model.
 
+mod cache;
 mod modules;
 mod tiny;
 
@@ -16,13 +17,13 @@ use std::{
 
 use hotshoe::{
     ChatOptions, DType, EncodeOptions, Error, ErrorKind, FinishReason, GenerateOptions, Generator, Message, Model,
-    Progress, Result, Settings, Stage, Stream, Tokenizer, Weights,
+    Progress, Result, Stage, Stream, Tokenizer, Weights,
 };
 use serde_json::json;
 use tiny::{CONTEXT, END, START, VOCABULARY};
 
 fn load() -> Generator {
-    Generator::load(tiny::folder().path(), &Settings::default()).unwrap()
+    Generator::load(tiny::folder().path(), &tiny::settings()).unwrap()
 }
 
 /// Exactly `count` letters.
@@ -103,7 +104,7 @@ fn the_generation_config_gives_the_defaults() {
     let folder = tiny::folder();
     let config = json!({"do_sample": true, "temperature": 3.0, "top_k": 5, "max_new_tokens": 12});
     tiny::write_json(folder.path(), "generation_config.json", &config);
-    let configured = Generator::load(folder.path(), &Settings::default()).unwrap();
+    let configured = Generator::load(folder.path(), &tiny::settings()).unwrap();
     let tokens = |generator: &Generator, options: GenerateOptions| {
         generator.generate("abc", &options.seed(7).ignore_eos(true)).unwrap().token_ids
     };
@@ -118,14 +119,14 @@ fn the_generation_config_gives_the_defaults() {
 fn a_model_without_a_tokenizer_works_on_token_ids() {
     let folder = tiny::folder();
     fs::remove_file(folder.path().join("tokenizer.json")).unwrap();
-    let generator = Generator::load(folder.path(), &Settings::default()).unwrap();
+    let generator = Generator::load(folder.path(), &tiny::settings()).unwrap();
     let reply = generator.generate([1, 2], &letters(5)).unwrap();
     assert_eq!((reply.text.as_str(), reply.token_ids.len()), ("", 5));
     assert_fails(generator.generate("abc", &letters(5)), ErrorKind::NotFound, "tokenizer.json");
     assert_fails(generator.tokenizer(), ErrorKind::NotFound, "tokenizer.json");
 
     fs::write(folder.path().join("tokenizer.json"), "{").unwrap();
-    assert_fails(Generator::load(folder.path(), &Settings::default()), ErrorKind::Malformed, "tokenizer.json");
+    assert_fails(Generator::load(folder.path(), &tiny::settings()), ErrorKind::Malformed, "tokenizer.json");
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn a_tokenizer_needs_no_weights() {
 #[test]
 fn what_is_not_a_model_is_refused() {
     let folder = tiny::folder();
-    let open = |model: Model| Generator::load(model, &Settings::default());
+    let open = |model: Model| Generator::load(model, &tiny::settings());
     assert_fails(open(folder.path().join("absent").into()), ErrorKind::NotFound, "absent");
     assert_fails(open("".into()), ErrorKind::NotFound, "no file or folder");
     assert_fails(open(folder.path().join("model.safetensors").into()), ErrorKind::InvalidArgument, "give the folder");
@@ -150,7 +151,7 @@ fn what_is_not_a_model_is_refused() {
 #[test]
 fn loading_reports_progress_and_can_be_aborted() {
     let folder = tiny::folder();
-    let settings = Settings::default().weights(Weights::Q8_0).threads(2).context(50);
+    let settings = tiny::settings().weights(Weights::Q8_0).threads(2).context(50);
     let reports = RefCell::new(Vec::new());
     let record = |progress: Progress| {
         reports.borrow_mut().push((progress.stage, progress.done, progress.total));
@@ -170,7 +171,7 @@ fn loading_reports_progress_and_can_be_aborted() {
 
 #[test]
 fn an_interrupt_at_any_point_leaves_the_generator_usable() {
-    let generator = Generator::load(tiny::folder().path(), &Settings::default().prefill_chunk(4)).unwrap();
+    let generator = Generator::load(tiny::folder().path(), &tiny::settings().prefill_chunk(4)).unwrap();
     let expected = generator.generate("abcdefghij", &letters(3).logprobs(0)).unwrap().logprobs;
     let interrupted_after = |polls| {
         let polled = AtomicUsize::new(0);

@@ -5,7 +5,7 @@ use std::fs;
 use hotshoe::{
     Access, Buffer, BufferPlacement, BufferUsage, Context, DType, Device, Driver, ErrorKind::*, Function, Generator,
     Instance, Invocation, InvokeOptions, KvCacheType, Module, ModuleOptions, ParameterIndex, Policy, RawParts, Result,
-    Settings, Span, Tensor, create_io_parameters_module,
+    Span, Tensor, create_io_parameters_module,
 };
 
 use crate::{
@@ -21,8 +21,7 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        Self::with(&Instance::new(None, &Settings::default().prefill_chunk(16)).unwrap(), &ParameterIndex::new())
-            .unwrap()
+        Self::with(&Instance::new(None, &tiny::settings().prefill_chunk(16)).unwrap(), &ParameterIndex::new()).unwrap()
     }
 
     fn with(instance: &Instance, weights: &ParameterIndex) -> Result<Self> {
@@ -86,7 +85,7 @@ fn main_gives_the_bits_of_the_generator_and_the_values_of_the_reference() {
     assert_eq!(Rig::new().main(&tokens), wanted.as_slice::<f32>().unwrap());
 
     let [cpu, reference] = [Driver::Cpu, Driver::Reference].map(|driver| {
-        let instance = Instance::new(Some(driver), &Settings::default().kv_cache(KvCacheType::Float32)).unwrap();
+        let instance = Instance::new(Some(driver), &tiny::settings().kv_cache(KvCacheType::Float32)).unwrap();
         Rig::with(&instance, &ParameterIndex::new()).unwrap().main(&tokens)
     });
     assert!(cpu != reference && cpu.iter().zip(&reference).all(|(a, b)| (a - b).abs() < 1e-3));
@@ -132,7 +131,7 @@ fn bad_tokens_and_pages_are_errors() {
 
 #[test]
 fn a_provider_is_read_once_at_registration() {
-    let (instance, index) = (Instance::new(None, &Settings::default()).unwrap(), ParameterIndex::new());
+    let (instance, index) = (Instance::new(None, &tiny::settings()).unwrap(), ParameterIndex::new());
     index
         .add_buffer("model.norm.weight", &Tensor::from_vec(vec![0f32; 64], &[64]).unwrap(), Access::READ_WRITE, None)
         .unwrap();
@@ -158,7 +157,7 @@ fn a_model_of_splats_runs() {
             .unwrap();
     }
     // Every hidden value is the same, so the last norm gives 0.5 each, and the head sums 64 quarters.
-    let logits = Rig::with(&Instance::new(None, &Settings::default()).unwrap(), &index).unwrap().main(&[1, 2]);
+    let logits = Rig::with(&Instance::new(None, &tiny::settings()).unwrap(), &index).unwrap().main(&[1, 2]);
     assert!(logits.iter().all(|logit| (logit - 16.0).abs() < 1e-3), "{logits:?}");
 }
 
@@ -248,7 +247,7 @@ fn onnx_files_are_told_from_language_models() {
     fs::create_dir(folder.path().join("onnx")).unwrap();
     for name in ["onnx/a.onnx", "b.ONNX", "no_extension"] {
         fs::write(folder.path().join(name), [8, 7]).unwrap();
-        assert_fails(Generator::load(folder.path().join(name), &Settings::default()), Unsupported, "opens as a Module");
+        assert_fails(Generator::load(folder.path().join(name), &tiny::settings()), Unsupported, "opens as a Module");
     }
     assert_fails(Module::load(folder.path(), &ModuleOptions::default()), InvalidArgument, "several ONNX files");
 }

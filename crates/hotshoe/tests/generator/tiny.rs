@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use hotshoe::Settings;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
@@ -12,6 +13,11 @@ pub const START: u32 = 26;
 pub const END: u32 = 27;
 
 const HIDDEN: usize = 64;
+
+/// The default, except that it keeps out of the user's cache folder.
+pub fn settings() -> Settings {
+    Settings::default().cache_dir(":nocache")
+}
 
 pub fn folder() -> TempDir {
     let folder = tempfile::tempdir().unwrap();

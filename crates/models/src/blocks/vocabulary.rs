@@ -1,7 +1,7 @@
 //! The embedding and the head, which may be one matrix.
 
 use hotshoe_graph::{Op, Projection, ValueId};
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, Tensor};
 
 use super::layers::WEIGHT;
 use crate::{
@@ -14,6 +14,8 @@ use crate::{
 const SIZE: Name = Name::both("vocab_size");
 const EMBEDDING: Name = Name::new("embed_tokens", "token_embd");
 const HEAD: Name = Name::new("lm_head", "output");
+/// Bounds the bytes of two matrices that are resident while they are compared.
+const COMPARED_AT_ONCE: usize = 8 << 20;
 
 /// What a config says about the two matrices with a row for each token.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +58,7 @@ impl Vocabulary {
             (_, false) if self.tied || root.format() == Format::Gguf => (&embedding, &embedding),
             (false, true) if self.tied => (&borrowed, &borrowed),
             // A stored head that differs wins over the flag. One that is equal need not be held twice.
-            (true, true) if self.tied && same_weight(&embedding, &head)? => (&embedding, &embedding),
+            (true, true) if self.tied && is_copy(&head, &embedding)? => (&embedding, &embedding),
             _ => (&embedding, &head),
         };
         let size = match self.size {
@@ -89,10 +91,26 @@ pub fn has_row_per_token(key: &str) -> bool {
         .any(|name| key.ends_with(&spell(Format::Folder, name)) || key == spell(Format::Gguf, name))
 }
 
-fn same_weight(a: &Scope, b: &Scope) -> Result<bool> {
-    let (a, b) = (a.take(WEIGHT)?, b.take(WEIGHT)?);
-    let same = a.dtype() == b.dtype() && a.shape() == b.shape() && a.bytes()? == b.bytes()?;
-    a.release_pages();
-    b.release_pages();
-    Ok(same)
+fn is_copy(head: &Scope, embedding: &Scope) -> Result<bool> {
+    let (matrices, answer) = ((head.take(WEIGHT)?, embedding.take(WEIGHT)?), head.head_copy());
+    answer.is_found.set((answer.is_known)() || are_equal(matrices)?);
+    Ok(answer.is_found.get())
+}
+
+fn are_equal((a, b): (Tensor, Tensor)) -> Result<bool> {
+    if a.dtype() != b.dtype() || a.shape() != b.shape() {
+        return Ok(false);
+    }
+    let (a, b) = (a.storage()?, b.storage()?);
+    for start in (0..a.len()).step_by(COMPARED_AT_ONCE) {
+        let range = start..a.len().min(start + COMPARED_AT_ONCE);
+        let (a, b) = (a.slice(range.clone())?, b.slice(range)?);
+        let same = a.bytes() == b.bytes();
+        a.release_pages();
+        b.release_pages();
+        if !same {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

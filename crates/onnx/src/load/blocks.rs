@@ -24,7 +24,7 @@ const ITEM_BYTES: usize = 128;
 pub(super) struct Loader<'p> {
     pub values: Vec<Value>,
     catalog: Catalog<'p>,
-    tensors: Tensors<'p>,
+    pub tensors: Tensors<'p>,
     labels: HashSet<String>,
     /// The stored values that were widened to bytes, with the name of their type in the file.
     widened: HashMap<Name, &'static str>,

@@ -5,6 +5,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use hotshoe_params::FileStamp;
+use hotshoe_runtime::Origin;
 use hotshoe_tensor::{Error, Result, Storage, ensure, error};
 use prost::{Message, bytes::Bytes, decode_length_delimiter};
 
@@ -16,6 +18,8 @@ pub(super) struct Files<'p> {
     contents: Storage,
     /// By real path.
     external: HashMap<PathBuf, Storage>,
+    /// Of each file that has been opened.
+    stamps: Vec<FileStamp>,
 }
 
 /// Lets the decoder lend out parts of the file in place of copies.
@@ -29,7 +33,14 @@ impl AsRef<[u8]> for Lender {
 
 impl<'p> Files<'p> {
     pub fn open(path: &'p Path, mmap: bool) -> Result<Self> {
-        Ok(Self { path, mmap, contents: hotshoe_params::read_file(path, mmap)?, external: HashMap::new() })
+        let mut stamps = Vec::new();
+        let contents = hotshoe_params::read_file(path, mmap, &mut stamps)?;
+        Ok(Self { path, mmap, contents, external: HashMap::new(), stamps })
+    }
+
+    /// The model's file, and the external ones that have been read so far.
+    pub fn origin(&self) -> Origin {
+        Origin::new(Some(self.path), self.stamps.clone()).deriving_weights()
     }
 
     /// The size of the model's own file.
@@ -67,7 +78,7 @@ impl<'p> Files<'p> {
         let path = self.locate(location)?;
         let contents = match self.external.get(&path) {
             Some(contents) => contents.clone(),
-            None => hotshoe_params::read_file(&path, self.mmap)?,
+            None => hotshoe_params::read_file(&path, self.mmap, &mut self.stamps)?,
         };
         self.external.insert(path, contents.clone());
         let end = offset.saturating_add(len);

@@ -54,7 +54,7 @@ fn load(files: Files) -> Result<Model> {
         loader.block(graph, Scope { frame: &frame, outer: None, names: HashMap::new(), depth: 0 })?;
     loader.check_widened(&main)?;
 
-    let values = loader.values;
+    let (origin, values) = (loader.tensors.files.origin(), loader.values);
     let arguments: HashSet<_> = main.inputs.iter().map(|name| &values[name.0].label).collect();
     let signature = Signature {
         arguments: graph
@@ -66,7 +66,7 @@ fn load(files: Files) -> Result<Model> {
         results: graph.outputs.iter().map(spec).collect::<Result<_>>()?,
     };
     let parameters = parameters::list(&main, &initializers, &values);
-    Ok(Model { main, function: FunctionSpec { name: "main".into(), signature }, parameters, values })
+    Ok(Model { main, function: FunctionSpec { name: "main".into(), signature }, parameters, values, origin })
 }
 
 fn spec(info: &proto::ValueInfo) -> Result<TensorSpec> {

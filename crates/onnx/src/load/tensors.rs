@@ -15,7 +15,7 @@ use crate::run::elements;
 const SPARSE_LIMIT: usize = 2 << 30;
 
 pub(super) struct Tensors<'p> {
-    files: Files<'p>,
+    pub files: Files<'p>,
     /// By the address of their message, so that the calls of a function share its constants.
     decoded: HashMap<usize, Tensor>,
     sparse_bytes: usize,

@@ -16,6 +16,7 @@ use hotshoe_runtime::{Axis, Control, Linked, Linking, Progress, State};
 use hotshoe_tensor::{ErrorKind, Result, Storage, Tensor, TensorView, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 
+pub(crate) use self::weights::check_settings;
 use self::{
     segment::Segment,
     values::{Held, Values},
@@ -61,7 +62,7 @@ impl Session {
             model.values.iter().map(|value| value.stored.as_ref().map(|own| hold(&value.label, own)).transpose());
         let session = Self {
             stored: stored.collect::<Result<_>>()?,
-            compiler: Mutex::new(Compiler::new(linking.backend, linking.settings)?),
+            compiler: Mutex::new(Compiler::new(linking.backend, linking.settings, linking.cache)?),
             segments: Mutex::default(),
             idle_states: Mutex::default(),
             generators: Mutex::default(),

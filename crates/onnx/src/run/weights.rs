@@ -6,7 +6,7 @@ use std::{
 };
 
 use hotshoe_graph::{Graph, passes};
-use hotshoe_runtime::{Backend, Call, CompileOptions, Progress, Settings, Weight, Weights};
+use hotshoe_runtime::{Backend, Call, CompileOptions, Progress, Settings, Weight, WeightCache, Weights};
 use hotshoe_tensor::{Result, Storage, Tensor, TensorViewMut, ensure, error};
 
 use super::segment::Compiled;
@@ -17,21 +17,15 @@ pub(super) type Named = HashMap<String, Arc<Weight>>;
 pub(super) struct Compiler {
     backend: Arc<dyn Backend>,
     options: CompileOptions,
+    cache: Arc<WeightCache>,
     /// By key. Each lives for as long as a segment reads it.
     derived: HashMap<String, Weak<Weight>>,
 }
 
 impl Compiler {
-    pub fn new(backend: Arc<dyn Backend>, settings: &Settings) -> Result<Self> {
-        let Settings { context, prefill_chunk, kv_cache, .. } = Settings::default();
-        for (name, is_default) in [
-            ("context", settings.context == context),
-            ("prefill_chunk", settings.prefill_chunk == prefill_chunk),
-            ("kv_cache", settings.kv_cache == kv_cache),
-        ] {
-            ensure!(is_default, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");
-        }
-        Ok(Self { backend, options: CompileOptions::resolve(settings, 1)?, derived: HashMap::new() })
+    pub fn new(backend: Arc<dyn Backend>, settings: &Settings, cache: Arc<WeightCache>) -> Result<Self> {
+        check_settings(settings)?;
+        Ok(Self { backend, options: CompileOptions::resolve(settings, 1)?, cache, derived: HashMap::new() })
     }
 
     /// Fuses `graph`, and adds what it derives from weights to `named`.
@@ -52,7 +46,7 @@ impl Compiler {
 
     pub fn compile(&self, graph: Graph, named: &Named, progress: Progress) -> Result<Compiled> {
         let weights = Weights::bind_with(&graph, |name| find(named, &name.key), self.options.weights)?;
-        let graph = Arc::new(graph);
+        let (graph, weights) = (Arc::new(graph), weights.cached_in(self.cache.clone()));
         let program = self.backend.compile(graph.clone(), &weights, &self.options, progress)?;
         Ok(Compiled { graph, program, _weights: weights })
     }
@@ -78,6 +72,19 @@ impl Compiler {
         self.derived.insert(key.to_owned(), Arc::downgrade(&weight));
         Ok(weight)
     }
+}
+
+/// Refuses the settings that cannot apply.
+pub(crate) fn check_settings(settings: &Settings) -> Result<()> {
+    let Settings { context, prefill_chunk, kv_cache, .. } = Settings::default();
+    for (name, is_default) in [
+        ("context", settings.context == context),
+        ("prefill_chunk", settings.prefill_chunk == prefill_chunk),
+        ("kv_cache", settings.kv_cache == kv_cache),
+    ] {
+        ensure!(is_default, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");
+    }
+    Ok(())
 }
 
 fn find(named: &Named, key: &str) -> Result<Arc<Weight>> {

@@ -92,6 +92,7 @@ fn load_shards(path: &Path, given: Shard, request: Request) -> Result<ParameterI
             index_file(header, contents, declared_alignment(&whole.metadata)?)
         })?;
         whole.metadata.merge(shard.metadata);
+        whole.files.extend(shard.files);
         for (name, entry) in shard.entries {
             insert_once(&mut whole, name, entry).map_err(|error| file.blame(error))?;
         }

@@ -10,6 +10,7 @@ use crate::{
     arguments::Argument,
     error::Raise,
     interrupt::{self, detached},
+    model::with_progress,
     tensor::{Tensor, from_array},
 };
 
@@ -156,7 +157,7 @@ impl Context {
 
 impl Context {
     fn register(&self, py: Python, modules: &[hotshoe::Module]) -> PyResult<()> {
-        detached(py, || self.0.register_modules_with_progress(modules, &|_| interrupt::check()))
+        detached(py, || with_progress(|show| self.0.register_modules_with_progress(modules, show)))
     }
 
     fn allocate_in(&self, placement: BufferPlacement, size: &Bound<PyAny>, usage: Optional) -> PyResult<Buffer> {

@@ -12,7 +12,7 @@ use std::{
 
 use hotshoe::{Context, Error, ErrorKind, Instance, Module, Policy, Progress, Result, Settings};
 
-use crate::interrupt;
+use crate::{interrupt, model::with_progress};
 
 /// Where a module runs when it is called: the context that it was looked up in, or one of its own, made on first use.
 #[derive(Default)]
@@ -67,8 +67,10 @@ impl ShortWay {
     fn make(&self, module: &Module) -> Result<()> {
         let (Some(settings), None) = (&self.settings, self.context.get()) else { return Ok(()) };
         let context = Context::new(&Instance::new(None, settings)?, &Policy::default())?;
-        let carry_on = |_: Progress| self.check_open(module).and_then(|()| interrupt::check());
-        context.register_modules_with_progress(slice::from_ref(module), &carry_on)?;
+        with_progress(|show| {
+            let carry_on = |progress: Progress| self.check_open(module).and_then(|()| show(progress));
+            context.register_modules_with_progress(slice::from_ref(module), &carry_on)
+        })?;
         self.context.get_or_init(|| context);
         self.close_context_if_due();
         Ok(())
