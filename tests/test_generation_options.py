@@ -6,7 +6,8 @@ import hotshoe as hs
 import numpy as np
 import pytest
 import torch
-from tiny_models import edit_json, make_model, reference_logits, save_folder, token_ids
+from gguf import TokenType
+from tiny_models import edit_json, make_model, reference_logits, save_folder, save_gguf, token_ids
 
 PROMPT = token_ids(30)
 COUNT = 40
@@ -195,3 +196,17 @@ def test_weights_that_give_nan_are_an_error(tmp_path, weights):
     model.model.norm.weight[5] = float("nan")
     with pytest.raises(hs.Error, match="NaN"):
         hs.Generator(save_folder(model, tmp_path), weights=weights).generate(PROMPT, max_tokens=1)
+
+
+def test_the_unused_ids_that_pad_a_gguf_are_never_chosen(model, tmp_path):
+    used, padding = 200, 56
+
+    def add_vocabulary(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list([f"t{number}" for number in range(used + padding)])
+        writer.add_token_types([TokenType.NORMAL] * used + [TokenType.UNUSED] * padding)
+
+    generator = load(save_gguf(model, tmp_path / "padded.gguf", edit=add_vocabulary))
+    expected = reference(model, suppress_tokens=list(range(used, used + padding)))
+    assert generator.generate(PROMPT, max_tokens=COUNT, ignore_eos=True).token_ids == expected != reference(model)
+    assert generator.generate(PROMPT, max_tokens=1, logit_bias={used - 1: 50, used: 99}).token_ids == [used - 1]

@@ -76,7 +76,7 @@ impl Engine {
         );
 
         let end_tokens = if options.ignore_eos { &[] } else { end_tokens };
-        let candidates = tokenizer.map_or(vocabulary, Tokenizer::vocabulary_size).min(vocabulary);
+        let candidates = tokenizer.map_or(vocabulary, Tokenizer::unpadded_size).min(vocabulary);
         let text_stream = |tokenizer| TextStream::new(tokenizer, &tokens, &options.stop).min_tokens(options.min_tokens);
         Ok(Stream(Some(Box::new(Generation {
             engine: self.clone(),

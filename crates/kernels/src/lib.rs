@@ -18,6 +18,7 @@ mod isa;
 pub mod matmul;
 pub mod quantize;
 pub mod rows;
+pub mod sampling;
 mod scratch;
 #[allow(unsafe_code)]
 mod simd;

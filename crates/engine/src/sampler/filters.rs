@@ -3,10 +3,17 @@
 //! A token's weight is its probability as a share of the likeliest token's. Each filter comes down to a floor, on
 //! logits or on weights, so tokens that tie stay or go together.
 
-use super::scan;
+use std::ops::ControlFlow;
+
+use hotshoe_kernels::{Isa, sampling};
+
 use crate::GenerateOptions;
 
+/// Gathering tokens pays where at most one in this many is left.
+const SPARSE: usize = 8;
+
 pub(super) struct Filters {
+    isa: Isa,
     temperature: f32,
     top_k: usize,
     top_p: f32,
@@ -18,8 +25,9 @@ pub(super) struct Filters {
 
 impl Filters {
     /// `None` when decoding is greedy.
-    pub fn new(options: &GenerateOptions) -> Option<Self> {
+    pub fn new(isa: Isa, options: &GenerateOptions) -> Option<Self> {
         Some(Self {
+            isa,
             temperature: options.temperature.filter(|&temperature| temperature > 0.0)?,
             top_k: options.top_k.unwrap_or(0),
             top_p: options.top_p.unwrap_or(1.0),
@@ -33,11 +41,9 @@ impl Filters {
     ///
     /// `best` is the largest of `logits`, which are overwritten.
     pub fn draw(&mut self, logits: &mut [f32], best: f32, fraction: f64) -> u32 {
-        let Some(floor) = self.logit_floor(logits, best) else {
+        if !self.find_survivors(logits, best) {
             return self.draw_among(logits, best, fraction) as u32;
-        };
-        self.survivors.clear();
-        scan::positions(logits, |logit| logit >= floor).for_each(|id| self.survivors.push(id as u32));
+        }
         for (index, &id) in self.survivors.iter().enumerate() {
             logits[index] = logits[id as usize];
         }
@@ -46,49 +52,78 @@ impl Filters {
         self.survivors[index]
     }
 
-    /// A logit below which tokens need not be weighed at all.
-    fn logit_floor(&mut self, logits: &[f32], best: f32) -> Option<f32> {
-        if (1..logits.len()).contains(&self.top_k) {
-            Some(scan::kth_largest(logits, self.top_k, &mut self.scratch))
+    /// Lists the only tokens that need to be weighed, if `top_k` or `min_p` rule the others out.
+    fn find_survivors(&mut self, logits: &[f32], best: f32) -> bool {
+        let (floor, limit) = if (1..logits.len()).contains(&self.top_k) {
+            (sampling::kth_largest(self.isa, logits, self.top_k, &mut self.scratch), logits.len())
         } else if self.min_p > 0.0 && self.top_p == 1.0 {
             // Low enough to be safe from rounding; the weights make the exact cut.
-            Some((best + self.temperature * (self.min_p.ln() - 0.01)).next_down())
+            ((best + self.temperature * (self.min_p.ln() - 0.01)).next_down(), logits.len() / SPARSE)
         } else {
-            None
-        }
+            return false;
+        };
+        sampling::select(self.isa, logits, floor..=best, limit, &mut self.survivors)
     }
 
     fn draw_among(&mut self, logits: &mut [f32], best: f32, fraction: f64) -> usize {
-        let temperature = self.temperature;
-        logits.iter_mut().for_each(|logit| *logit = scan::exp((*logit - best) / temperature));
+        let total = sampling::weigh(self.isa, logits, best, self.temperature);
         let weights = &*logits;
-        let nucleus_floor = if self.top_p < 1.0 { self.nucleus_floor(weights) } else { 0.0 };
-        scan::pick(weights, nucleus_floor.max(self.min_p).max(f32::MIN_POSITIVE), fraction)
+        let nucleus_floor = if self.top_p < 1.0 { self.nucleus_floor(weights, total) } else { 0.0 };
+        let floor = nucleus_floor.max(self.min_p);
+        let mass = if floor > 0.0 { sampling::mass(self.isa, weights, floor) } else { total };
+        sampling::pick(self.isa, weights, floor.max(f32::MIN_POSITIVE), fraction * mass)
     }
 
-    /// The least weight among the fewest heaviest that hold `top_p` of the total.
-    fn nucleus_floor(&mut self, weights: &[f32]) -> f32 {
-        let total = scan::sum(weights, |weight| weight);
-        let mut wanted = f64::from(self.top_p) * total;
+    /// The least weight among the fewest heaviest that hold `top_p` of the `total`.
+    fn nucleus_floor(&mut self, weights: &[f32], total: f64) -> f32 {
+        let wanted = f64::from(self.top_p) * total;
         // Weights below this cannot add up to the share that is left out, so none of them is in the nucleus.
         let negligible = ((total - wanted) / weights.len() as f64) as f32;
-        self.scratch.clear();
-        scan::positions(weights, |weight| weight >= negligible).for_each(|index| self.scratch.push(weights[index]));
 
-        // Quickselect by mass: split at the median and go on in the half where `wanted` runs out.
-        let mut undecided = &mut self.scratch[..];
-        while undecided.len() > 1 {
-            let middle = undecided.len() / 2;
-            undecided.select_nth_unstable_by(middle, |a, b| b.total_cmp(a));
-            let (heavier, lighter) = undecided.split_at_mut(middle);
-            let mass = scan::sum(heavier, |weight| weight);
-            if mass >= wanted {
-                undecided = heavier;
-            } else {
-                wanted -= mass;
-                undecided = lighter;
+        let mut search = Bisection { low: negligible.clamp(f32::MIN_POSITIVE, 1.0), high: 1.0, wanted, mass: total };
+        search.narrow(self.isa, weights);
+        self.scratch.clear();
+        if search.low < search.high {
+            let _ = sampling::visit(self.isa, weights, search.low..=search.high, |index| {
+                self.scratch.push(weights[index]);
+                ControlFlow::<()>::Continue(())
+            });
+        }
+        while search.low < search.high && !self.scratch.is_empty() {
+            search.narrow(self.isa, &self.scratch);
+            self.scratch.retain(|weight| (search.low..=search.high).contains(weight));
+        }
+        search.low
+    }
+}
+
+/// The search for the highest floor whose weights add up to `wanted`. It lies in `low..=high`.
+struct Bisection {
+    low: f32,
+    high: f32,
+    wanted: f64,
+    /// At least the sum of the weights within the range.
+    mass: f64,
+}
+
+impl Bisection {
+    /// Halves the range until it is one number, or holds so few of `weights` that they are worth gathering.
+    ///
+    /// Those above the range are then taken off `wanted`, so the next call must be given only those within it.
+    fn narrow(&mut self, isa: Isa, weights: &[f32]) {
+        let (mut from_low, mut above_high) = (self.mass, 0.0);
+        while self.low < self.high {
+            // Weights order as their bits do, so the whole search takes at most 30 steps.
+            let middle = f32::from_bits((self.low.to_bits() + self.high.to_bits()).div_ceil(2));
+            match sampling::mass(isa, weights, middle) {
+                mass if mass >= self.wanted => (self.low, from_low) = (middle, mass),
+                mass => (self.high, above_high) = (middle.next_down(), mass),
+            }
+            let most_within = (from_low - above_high) / f64::from(self.low);
+            if most_within <= (weights.len() / SPARSE) as f64 {
+                break;
             }
         }
-        undecided.first().copied().unwrap_or(1.0)
+        (self.wanted, self.mass) = (self.wanted - above_high, from_low - above_high);
     }
 }

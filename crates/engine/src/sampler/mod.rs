@@ -2,10 +2,10 @@
 
 mod filters;
 mod penalties;
-mod scan;
 #[cfg(test)]
 mod tests;
 
+use hotshoe_kernels::{Isa, sampling};
 use hotshoe_tensor::{Result, bail, ensure, error};
 use rand::{
     Rng, SeedableRng,
@@ -17,6 +17,7 @@ use crate::{GenerateOptions, TokenLogprobs};
 
 /// The sampling state of one request. Its buffers are reused from token to token.
 pub(crate) struct Sampler {
+    isa: Isa,
     /// Ids from here up pad the model's vocabulary and have no text.
     candidates: usize,
     penalties: Penalties,
@@ -33,7 +34,8 @@ impl Sampler {
     pub fn new(options: &GenerateOptions, candidates: usize, prompt_tokens: usize, end_tokens: &[u32]) -> Result<Self> {
         let top = options.logprobs.unwrap_or(0);
         ensure!(top <= candidates, InvalidArgument, "logprobs is {top}, but the vocabulary has {candidates} tokens");
-        let filters = Filters::new(options);
+        let isa = Isa::select()?;
+        let filters = Filters::new(isa, options);
         let random = match options.seed {
             // From the system each time: forked processes would share the state of a generator kept in memory.
             None if filters.is_some() => Xoshiro256PlusPlus::try_from_rng(&mut SysRng)
@@ -41,12 +43,12 @@ impl Sampler {
             seed => Xoshiro256PlusPlus::seed_from_u64(seed.unwrap_or(0)),
         };
         let penalties = Penalties::new(options, prompt_tokens, end_tokens);
-        Ok(Self { candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch: Vec::new() })
+        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch: Vec::new() })
     }
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
     pub fn sample(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(u32, Option<TokenLogprobs>)> {
-        if let Some(id) = scan::positions(logits, |logit| logit.is_nan() | (logit == f32::INFINITY)).next() {
+        if let Some(id) = sampling::find(self.isa, logits, f32::INFINITY) {
             bail!(Malformed, "the model gave token {id} the logit {}; its weights may be damaged", logits[id]);
         }
         let Some(top) = self.top_logprobs else {
@@ -61,31 +63,37 @@ impl Sampler {
 
     fn choose(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<u32> {
         self.penalties.apply(tokens, logits);
-        let best = scan::max(logits);
+        let best = sampling::max(self.isa, logits);
         ensure!(
             best > f32::NEG_INFINITY,
             InvalidArgument,
             "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them"
         );
         Ok(match &mut self.filters {
-            None => scan::positions(logits, |logit| logit == best).next().unwrap_or(0) as u32,
+            None => sampling::find(self.isa, logits, best).unwrap_or(0) as u32,
             Some(filters) => filters.draw(logits, best, (self.random.next_u64() >> 11) as f64 / (1u64 << 53) as f64),
         })
     }
 
-    fn logprobs(&mut self, logits: &[f32], token_id: u32, count: usize) -> TokenLogprobs {
-        let best = scan::max(logits);
-        let log_total = scan::sum(logits, |logit| scan::exp(logit - best)).ln();
-        let logprob = |id: usize| (f64::from(logits[id]) - f64::from(best) - log_total) as f32;
-        let mut top = Vec::new();
-        if count > 0 {
-            let candidates = &logits[..self.candidates];
-            let floor = scan::kth_largest(candidates, count, &mut self.scratch);
-            top.extend(scan::positions(candidates, |logit| logit > floor));
-            top.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-            top.extend(scan::positions(candidates, |logit| logit == floor).take(count - top.len()));
+    /// Overwrites `logits`.
+    fn logprobs(&mut self, logits: &mut [f32], token_id: u32, count: usize) -> TokenLogprobs {
+        let (logit, mut top) = (logits[token_id as usize], self.likeliest(&logits[..self.candidates], count));
+        let best = sampling::max(self.isa, logits);
+        let log_total = sampling::weigh(self.isa, logits, best, 1.0).ln();
+        let logprob = |logit: f32| (f64::from(logit) - f64::from(best) - log_total) as f32;
+        top.iter_mut().for_each(|(_, logit)| *logit = logprob(*logit));
+        TokenLogprobs { token_id, logprob: logprob(logit), top }
+    }
+
+    /// The ids and values of the `count` largest logits, largest first and then by id.
+    fn likeliest(&mut self, logits: &[f32], count: usize) -> Vec<(u32, f32)> {
+        if count == 0 {
+            return Vec::new();
         }
-        let top = top.into_iter().map(|id| (id as u32, logprob(id))).collect();
-        TokenLogprobs { token_id, logprob: logprob(token_id as usize), top }
+        let floor = sampling::kth_largest(self.isa, logits, count, &mut self.scratch);
+        let mut ids = Vec::new();
+        sampling::select(self.isa, logits, floor..=f32::INFINITY, logits.len(), &mut ids);
+        ids.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
+        ids[..count].iter().map(|&id| (id, logits[id as usize])).collect()
     }
 }

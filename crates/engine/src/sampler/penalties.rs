@@ -16,8 +16,10 @@ pub(super) struct Penalties {
     min_tokens: usize,
     end_tokens: Vec<u32>,
     prompt_tokens: usize,
-    /// For each token of the sequence, how often it is in the reply.
-    occurrences: HashMap<u32, u32>,
+    /// Each token that is penalized, with how often it is in the reply. A list is quicker to walk than a map.
+    occurrences: Vec<(u32, u32)>,
+    /// Where each token is in `occurrences`.
+    places: HashMap<u32, usize>,
     /// How much of the sequence `occurrences` covers.
     counted: usize,
 }
@@ -33,47 +35,59 @@ impl Penalties {
             min_tokens: options.min_tokens,
             end_tokens: end_tokens.to_vec(),
             prompt_tokens,
-            occurrences: HashMap::new(),
+            occurrences: Vec::new(),
+            places: HashMap::new(),
             counted: 0,
         }
     }
 
     /// `tokens` is the prompt and the reply so far. Ids past the end of `logits` are passed over.
     pub fn apply(&mut self, tokens: &[u32], logits: &mut [f32]) {
-        let mut change = |id: u32, changed: &dyn Fn(f32) -> f32| {
-            if let Some(logit) = logits.get_mut(id as usize).filter(|logit| **logit != BANNED) {
-                *logit = changed(*logit).min(f32::MAX);
-            }
-        };
         for &(id, bias) in &self.bias {
-            change(id, &|logit| logit + bias);
+            change(logits, id, |logit| logit + bias);
         }
         if (self.repetition, self.frequency, self.presence) != (1.0, 0.0, 0.0) {
             self.count(tokens);
-            for (&id, &count) in &self.occurrences {
-                change(id, &|logit| self.penalize(logit, count));
+            for &(id, count) in &self.occurrences {
+                change(logits, id, |logit| self.penalize(logit, count));
             }
         }
         if self.ngram_size > 0 && tokens.len() >= self.ngram_size {
             let begun = &tokens[tokens.len() + 1 - self.ngram_size..];
-            for ngram in tokens.windows(self.ngram_size).filter(|ngram| ngram.starts_with(begun)) {
-                change(ngram[begun.len()], &|_| BANNED);
+            // One token rules out nearly every place, without the call that compares slices.
+            let repeats = |ngram: &&[u32]| begun.first().is_none_or(|&id| id == ngram[0]) && ngram.starts_with(begun);
+            for ngram in tokens.windows(self.ngram_size).filter(repeats) {
+                change(logits, ngram[begun.len()], |_| BANNED);
             }
         }
         if tokens.len() - self.prompt_tokens < self.min_tokens {
-            self.end_tokens.iter().for_each(|&id| change(id, &|_| BANNED));
+            self.end_tokens.iter().for_each(|&id| change(logits, id, |_| BANNED));
         }
     }
 
     fn count(&mut self, tokens: &[u32]) {
-        for (position, &id) in tokens.iter().enumerate().skip(self.counted) {
-            *self.occurrences.entry(id).or_default() += u32::from(position >= self.prompt_tokens);
+        // Only the repetition penalty looks at the prompt.
+        let first = if self.repetition == 1.0 { self.counted.max(self.prompt_tokens) } else { self.counted };
+        for (position, &id) in tokens.iter().enumerate().skip(first) {
+            let place = *self.places.entry(id).or_insert_with(|| {
+                self.occurrences.push((id, 0));
+                self.occurrences.len() - 1
+            });
+            self.occurrences[place].1 += u32::from(position >= self.prompt_tokens);
         }
         self.counted = tokens.len();
     }
 
     fn penalize(&self, logit: f32, count: u32) -> f32 {
-        let logit = if logit < 0.0 { logit * self.repetition } else { logit / self.repetition };
+        // Both cases in one formula, since a branch on the sign would be mispredicted half of the time.
+        let logit = logit.min(0.0) * self.repetition + logit.max(0.0) / self.repetition;
         if count == 0 { logit } else { logit - self.frequency * count as f32 - self.presence }
+    }
+}
+
+/// A ban stays, and nothing becomes infinitely likely.
+fn change(logits: &mut [f32], id: u32, changed: impl FnOnce(f32) -> f32) {
+    if let Some(logit) = logits.get_mut(id as usize).filter(|logit| **logit != BANNED) {
+        *logit = changed(*logit).min(f32::MAX);
     }
 }

@@ -28,6 +28,22 @@ fn plain_distribution(logits: &[f32], options: &GenerateOptions, slack: f64) -> 
     kept.map(|weight| weight / total).collect()
 }
 
+/// Checks that each of `fractions` draws the token that the plain distribution has there.
+fn check_draws(logits: &[f32], options: &GenerateOptions, fractions: impl IntoIterator<Item = f64>) {
+    // A token within rounding of a filter's edge may fall on either side.
+    let distributions = [1.0 - 1e-5, 1.0, 1.0 + 1e-5].map(|slack| plain_distribution(logits, options, slack));
+    let mut filters = Filters::new(Isa::select().unwrap(), options).unwrap();
+    for fraction in fractions {
+        let token =
+            filters.draw(&mut logits.to_vec(), logits.iter().copied().fold(BANNED, f32::max), fraction) as usize;
+        let covers = |chances: &Vec<f64>| {
+            let before: f64 = chances[..token].iter().sum();
+            chances[token] > 0.0 && (before - 1e-5..before + chances[token] + 1e-5).contains(&fraction)
+        };
+        assert!(distributions.iter().any(covers), "token {token} at {fraction}, with {options:?}");
+    }
+}
+
 fn sample_once(options: &GenerateOptions, prompt: &[u32], reply: &[u32], logits: &[f32]) -> Result<u32> {
     let mut sampler = Sampler::new(options, logits.len(), prompt.len(), &[0])?;
     Ok(sampler.sample(&[prompt, reply].concat(), &mut logits.to_vec())?.0)
@@ -52,17 +68,7 @@ proptest! {
         fractions in vec(prop_oneof![8 => 0f64..1.0, 1 => Just(0.0), 1 => Just(1f64.next_down())], 8),
     ) {
         let options = GenerateOptions::default().temperature(temperature).top_k(top_k).top_p(top_p).min_p(min_p);
-        // A token within rounding of a filter's edge may fall on either side.
-        let distributions = [1.0 - 1e-5, 1.0, 1.0 + 1e-5].map(|slack| plain_distribution(&logits, &options, slack));
-        let mut filters = Filters::new(&options).unwrap();
-        for fraction in fractions {
-            let token = filters.draw(&mut logits.clone(), scan::max(&logits), fraction) as usize;
-            let covers = |chances: &Vec<f64>| {
-                let before: f64 = chances[..token].iter().sum();
-                chances[token] > 0.0 && (before - 1e-5..before + chances[token] + 1e-5).contains(&fraction)
-            };
-            prop_assert!(distributions.iter().any(covers), "token {token} at {fraction}");
-        }
+        check_draws(&logits, &options, fractions);
     }
 
     #[test]
@@ -93,14 +99,19 @@ proptest! {
     }
 }
 
+/// Only in long rows is the nucleus bisected. Coarse steps make more ties at its edge than bisecting can part.
 #[test]
-fn exp_has_the_precision_of_float32() {
-    for step in 0..=80_000 {
-        let x = step as f32 / -1000.0;
-        let error = f64::from(scan::exp(x)) / f64::from(x).exp() - 1.0;
-        assert!(error.abs() < 2.0 * f64::from(f32::EPSILON), "exp({x}) is off by {error}");
+fn draws_from_long_rows_land_where_the_sorted_distribution_says() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
+    let mut uniform = || (random.next_u64() >> 40) as f32 / (1 << 24) as f32;
+    for (spread, step) in [(0.01, 1e-9), (1.0, 1e-6), (8.0, 1e-6), (40.0, 1e-6), (2.0, 1.0), (0.0, 1.0)] {
+        let logits = Vec::from_iter((0..6000).map(|_| ((uniform() + uniform()) * spread / step).round() * step));
+        let plain = || GenerateOptions::default().temperature(0.8);
+        let nuclei = [0.0, 0.3, 0.9, 0.99].map(|top_p| plain().top_p(top_p));
+        for options in nuclei.into_iter().chain([plain().top_k(3000).top_p(0.7), plain().min_p(0.1)]) {
+            check_draws(&logits, &options, (0..50).map(|_| uniform().into()));
+        }
     }
-    assert_eq!([0.0, -80.1, -1e30, BANNED].map(scan::exp), [1.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]

@@ -78,6 +78,10 @@ impl Simd for Avx2 {
         fn if_less(a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats {
             both!(_mm256_blendv_ps, otherwise, then, both!(_mm256_cmp_ps::<_CMP_LT_OQ>, a, b))
         }
+        fn less_bits(a: Self::Floats, b: Self::Floats) -> u16 {
+            let [low, high] = both!(_mm256_movemask_ps, both!(_mm256_cmp_ps::<_CMP_LT_OQ>, a, b));
+            (low | high << 8) as u16
+        }
         fn transpose(square: Square) -> Square {
             // Shuffles work within 128-bit halves, so rows `i` and `i + 4` first trade those.
             let rows: [[__m128; 2]; 8] = cast(square);

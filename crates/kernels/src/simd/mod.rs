@@ -69,6 +69,12 @@ pub(crate) trait Simd: Copy {
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `then` in the lanes where `a < b`, which a NaN never is, and `otherwise` in the rest.
     fn if_less(self, a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats;
+    /// Bit `i` tells whether `a < b` in lane `i`, which a NaN never is.
+    #[inline(always)]
+    fn less_bits(self, a: Self::Floats, b: Self::Floats) -> u16 {
+        let bits = self.load(&std::array::from_fn(|lane| (1 << lane) as f32));
+        self.sum_by_quad_position(self.round(self.if_less(a, b, bits, self.splat(0.0)))).iter().sum::<i32>() as u16
+    }
     /// Keeps every bit, so the floats may stand for any elements of their size.
     fn transpose(self, square: Square) -> Square;
     fn reduce_sum(self, vector: Self::Floats) -> f32;

@@ -95,6 +95,11 @@ impl Simd for Portable {
         halves
     }
 
+    #[inline]
+    fn less_bits(self, a: Lanes, b: Lanes) -> u16 {
+        (0..LANES).fold(0, |bits, i| bits | u16::from(a[i] < b[i]) << i)
+    }
+
     fn reduce_sum(self, vector: Lanes) -> f32 {
         vector.iter().sum()
     }

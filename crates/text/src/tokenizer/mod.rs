@@ -111,6 +111,13 @@ impl Tokenizer {
         self.0.vocabulary_size
     }
 
+    /// [`Self::vocabulary_size`] without the unused ids at the end, with which a GGUF file fills up the model's rows.
+    pub fn unpadded_size(&self) -> usize {
+        let Parts { vocabulary_size, spelling, end_tokens, .. } = &*self.0;
+        let is_used = |id: u32| !spelling.unused.contains(&id) || end_tokens.contains(&id);
+        (0..*vocabulary_size as u32).rposition(is_used).map_or(*vocabulary_size, |last| last + 1)
+    }
+
     /// The token that starts a sequence, whether or not `encode` adds it.
     pub fn bos_token(&self) -> Option<u32> {
         self.0.bos_token
