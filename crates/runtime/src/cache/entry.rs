@@ -75,6 +75,11 @@ impl Entry {
         self.table.blobs.iter().map(|record| record.len).sum()
     }
 
+    /// Has [`load`](Self::load) read rather than map, so that the file can be rewritten under what it gives.
+    pub fn copy_only(&mut self) {
+        self.opened.mmap = false;
+    }
+
     /// Each blob of the request that it holds, verified and resident.
     pub fn load(&self, request: Request) -> Result<Vec<Option<Storage>>, Failure> {
         let (mut pieces, mut ranges, mut copied) = (Vec::new(), Vec::new(), 0);

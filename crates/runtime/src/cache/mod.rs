@@ -151,10 +151,13 @@ impl State {
         for attempt in 1..=BUSY_RETRIES {
             let (mut kept, mut reason) = (Vec::new(), None);
             match place.open(request.progress)?.map(|opened| Entry::read(opened, plan.key)) {
-                Some(Ok(entry)) => {
+                Some(Ok(mut entry)) => {
                     let missing = request.bytes_without(|blob| entry.has(blob));
                     let grows = !is_fixed && missing * LEAST_GROWTH >= entry.data_len().max(self.served).max(1);
-                    let all = if grows && !place.is_supplied() { entry.blobs() } else { Vec::new() };
+                    let all = if grows { entry.blobs() } else { Vec::new() };
+                    if grows && place.is_supplied() {
+                        entry.copy_only();
+                    }
                     match entry.load(if grows { Request { blobs: &all, ..request } } else { request }) {
                         Ok(found) if grows => kept.extend(all.into_iter().zip(found.into_iter().flatten())),
                         Ok(found) => {
