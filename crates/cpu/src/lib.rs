@@ -31,9 +31,12 @@ impl CpuBackend {
         Isa::select().map(|isa| Self { isa })
     }
 
-    /// One back end for each instruction set that can run here.
+    /// For tests: one back end for each instruction set that can run here, or for the one that `HOTSHOE_ISA` names.
+    ///
+    /// # Panics
+    /// If that one cannot run here.
     pub fn all() -> Vec<Self> {
-        Isa::available().into_iter().map(|isa| Self { isa }).collect()
+        Isa::allowed().unwrap_or_else(|error| panic!("{error}")).into_iter().map(|isa| Self { isa }).collect()
     }
 
     /// The name of the instruction set.

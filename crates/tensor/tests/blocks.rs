@@ -211,7 +211,14 @@ proptest! {
         let mut bytes = [0; 3 * 34];
         blocks::encode_int8_row(&row, &mut bytes)?;
         let scale = f16::from_le_bytes([bytes[0], bytes[1]]).to_f32();
-        prop_assert!(scale <= 2f32.powi(exponent) / 126.0 + f16::MIN_POSITIVE_SUBNORMAL.to_f32());
+        let half_norms = |values: &[f32]| -> Vec<f32> {
+            let norm = |block: &[f32], half| (0..32).filter(|i| i / 2 % 2 == half).map(|i| block[i].powi(2)).sum::<f32>().sqrt();
+            values.chunks(32).flat_map(|block| [norm(block, 0), norm(block, 1)]).collect()
+        };
+        let for_norms = half_norms(&row).into_iter().fold(0.0, f32::max) / 237.0;
+        prop_assert!(scale <= for_norms.max(2f32.powi(exponent) / 126.0) + f16::MIN_POSITIVE_SUBNORMAL.to_f32());
+        let codes: Vec<_> = bytes.chunks(34).flat_map(|block| &block[2..]).map(|&code| f32::from(code as i8)).collect();
+        prop_assert!(half_norms(&codes).iter().all(|&norm| norm <= f32::from(blocks::INT8_ROW_NORM)));
         for block in bytes.chunks(34) {
             prop_assert_eq!(&block[..2], &bytes[..2]);
             prop_assert!(!block[2..].contains(&(i8::MIN as u8)));

@@ -56,7 +56,7 @@ pub(super) fn matmul(
     let (isa, columns, zeros) = (machine.isa, machine.graph.width(op.input), operands.slice::<i8>(op.weight_zero)?);
     let (input, input_zero) = (operands.slice::<u8>(op.input)?, operands.slice::<u8>(op.input_zero)?[0]);
     let (weight, outputs) = (operands.packed(op.weight, Form::Bytes)?, zeros.len());
-    let method = if weight.is_narrow && zeros.iter().all(|&zero| zero == 0) { Method::Bytes } else { Method::Pairs };
+    let method = Method::choose(isa, weight.is_narrow, zeros);
     let mut run = |finish: &(dyn Fn(&Patch, &[i32]) + Sync)| {
         let prepare = |_, tokens: Range<usize>, out: &mut [u32]| {
             method.prepare(isa, &input[tokens.start * columns..tokens.end * columns], input_zero, columns, out);
@@ -71,7 +71,7 @@ pub(super) fn matmul(
             });
         };
         let (panels, token_words) = (outputs.div_ceil(PANEL_ROWS), method.token_words(columns));
-        let sides = &[Side { panels, form_of: 0, tile_tokens: method.tile_tokens(), token_words }];
+        let sides = &[Side { panels, form_of: 0, tile_tokens: method.tile_tokens(isa), token_words }];
         Product { tokens: input.len() / columns, columns, sides, patched: 1, prepare: &prepare, work: &work }
             .run(machine.team, staging);
     };

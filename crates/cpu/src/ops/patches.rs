@@ -99,6 +99,7 @@ impl Product<'_> {
         let (inputs, sides) = (self.prepare_all(tokens.clone(), team, staging), self.sides);
         let panels: usize = sides[..self.patched].iter().map(|side| side.panels).sum();
         let team = team.limited((tokens.len() * self.columns).saturating_mul(panels * PANEL_ROWS), GRAIN);
+        let team = if tokens.len() < WHOLE_TILES { team.streaming() } else { team };
         team.run(tokens.len().div_ceil(BLOCK_TOKENS) * panels, |mut items| {
             while !items.is_empty() {
                 let (start, mut panel, mut side) =

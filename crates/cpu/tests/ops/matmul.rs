@@ -59,6 +59,19 @@ fn int8_exact(count: usize, random: &mut Random) -> Vec<f32> {
     values
 }
 
+/// [`int8_exact`] under the bounds of int8 rows too: one peak in each group, alone in its pair, among small values.
+fn peaked(count: usize, random: &mut Random) -> Vec<f32> {
+    let mut values = Vec::new();
+    while values.len() < count {
+        let mut codes: [f32; 32] = std::array::from_fn(|_| random.below(21) as f32 - 10.0);
+        let peak = random.below(32);
+        (codes[peak], codes[peak ^ 1]) = ([-127.0, 127.0][random.below(2)], 0.0);
+        values.extend(codes.map(|code| code / 64.0));
+    }
+    values.truncate(count);
+    values
+}
+
 fn product(weight: Tensor) -> Case {
     let mut draft = Draft::new();
     let (input, weight) = (draft.matrix(weight.shape()[1]), draft.weight(weight));
@@ -132,6 +145,38 @@ fn inputs_round_to_the_nearest_of_255_levels_in_each_group() {
     }
 }
 
+/// Each token is one of the rows, which makes every sum as large as the two norms allow.
+#[test]
+fn int8_rows_neither_saturate_nor_wrap_on_inputs_like_themselves() {
+    let (random, columns) = (&mut Random(10), 64);
+    let mut rows = Vec::new();
+    for row in 0..64 {
+        // From a single pair to full groups, of one sign or of both.
+        let (width, flips) = (2 * (1 + row % 16), [0, u64::MAX, 0xaaaa_aaaa_aaaa_aaaa, random.bits()][row / 16]);
+        let sizes = random.floats(columns, 0.02).into_iter().enumerate();
+        rows.extend(sizes.map(|(column, jitter)| match column % 32 < width {
+            true => (1.0 + jitter) * [1.0, -1.0][(flips >> column & 1) as usize],
+            false => 0.0,
+        }));
+    }
+    let mut rounded = rows.clone();
+    for group in rounded.chunks_mut(32) {
+        let pairs = group.as_chunks::<2>().0;
+        let norm = |first| pairs.iter().skip(first).step_by(2).map(|[a, b]| a * a + b * b).sum::<f32>().sqrt();
+        let largest = pairs.iter().fold(0f32, |largest, &[a, b]| largest.max(a.abs()).max(b.abs()).max((a + b).abs()));
+        let step = (largest / 127.0).max(norm(0).max(norm(1)) / 134.0);
+        group.iter_mut().for_each(|x| *x = (*x / step).round() * step);
+    }
+    let (case, settings) = (product(matrix(&rows, columns)), Settings::default().weights(WeightType::Int8));
+    let expected = case.on(&ReferenceBackend, &settings).run(&[matrix(&rounded, columns)], 64).unwrap();
+    for (backend, batch) in CpuBackend::all().into_iter().flat_map(|backend| [(backend, 1), (backend, 64)]) {
+        let mut runner = case.on(&backend, &settings);
+        let run = |rows| runner.run(&[matrix(rows, columns)], batch).unwrap();
+        let found: Vec<_> = rows.chunks(batch * columns).flat_map(run).collect();
+        assert_close(&found, &expected, TOLERANCE, &format!("{batch} at a time on {}", backend.isa()));
+    }
+}
+
 #[test]
 fn one_value_that_is_not_finite_spoils_its_token_and_no_other() {
     let random = &mut Random(4);
@@ -162,7 +207,8 @@ fn weights_converted_at_load_match() {
             let projections = vec![Projection { weight, bias: None }];
             let result =
                 draft.builder.push(Op::MatMul { input, projections, residual: Some(inner), activation: None }).unwrap();
-            let (input, settings) = ([matrix(&int8_exact(tokens * columns, random), columns)], Settings::default());
+            let exact = if weights == WeightType::Int8 { peaked } else { int8_exact };
+            let (input, settings) = ([matrix(&exact(tokens * columns, random), columns)], Settings::default());
             draft.finish(&[result]).check(&settings.weights(weights), &input, tokens, TOLERANCE, weights.name());
         }
     }

@@ -8,8 +8,8 @@ use bytemuck::{cast, cast_mut, cast_ref, cast_slice, cast_slice_mut};
 use super::{Upcoming, even_pieces};
 use crate::{
     Isa, Scratch,
-    isa::with_simd,
-    simd::{LANES, Simd, unrolled, vectorized},
+    isa::with_byte_simd,
+    simd::{ByteProduct, LANES, Simd, unrolled, vectorized},
     tile::{MAX_ROWS, Square, with_tile_shape},
 };
 
@@ -25,8 +25,7 @@ type Words = [u32; LANES];
 /// How the codes are multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// As bytes, straight from the panel. The weights must be [narrow](is_narrow) and their zeros 0, since AVX2's byte
-    /// product saturates otherwise.
+    /// As bytes, straight from the panel.
     Bytes,
     /// With both sides widened to 16 bits, less their zeros.
     Pairs,
@@ -70,9 +69,15 @@ pub struct Factors<'a> {
 }
 
 impl Method {
+    /// The quickest that is exact. Bytes need weights whose `zeros` are 0, and on AVX2 [narrow](is_narrow) ones.
+    pub fn choose(isa: Isa, is_narrow: bool, zeros: &[i8]) -> Self {
+        let fits = is_narrow || with_byte_simd!(isa, |s| byte_product(s) != ByteProduct::Saturating);
+        if fits && zeros.iter().all(|&zero| zero == 0) { Self::Bytes } else { Self::Pairs }
+    }
+
     /// The tokens of a tile. Prepared activations can be cut at its multiples.
-    pub fn tile_tokens(self) -> usize {
-        if self == Self::Bytes { 4 } else { MAX_ROWS }
+    pub fn tile_tokens(self, isa: Isa) -> usize {
+        with_byte_simd!(isa, |s| self.height(s))
     }
 
     /// The words that one prepared token takes.
@@ -82,15 +87,20 @@ impl Method {
 
     /// Prepares `rows`, which are `[tokens, columns]`.
     pub fn prepare(self, isa: Isa, rows: &[u8], zero: u8, columns: usize, out: &mut [u32]) {
-        let (height, words) = (self.tile_tokens(), self.token_words(columns));
+        let (height, words) = (self.tile_tokens(isa), self.token_words(columns));
         for (rows, out) in rows.chunks(height * columns).zip(out.chunks_mut(height * words)) {
-            with_simd!(isa, |s| self.prepare_tile(s, rows, zero, columns, cast_slice_mut(out)));
+            with_byte_simd!(isa, |s| self.prepare_tile(s, rows, zero, columns, cast_slice_mut(out)));
         }
     }
 
     /// Writes the product of every token and row to `out`, which is `[tokens, 16 * panels]`.
     pub fn multiply(self, isa: Isa, factors: Factors, input: &[u32], out: &mut [i32], scratch: &mut Scratch) {
-        with_simd!(isa, |s| self.multiply_with(s, factors, cast_slice(input), cast_slice_mut(out), scratch))
+        with_byte_simd!(isa, |s| self.multiply_with(s, factors, cast_slice(input), cast_slice_mut(out), scratch))
+    }
+
+    /// A saturating product of bytes takes two more registers than the others.
+    fn height<S: Simd>(self, s: S) -> usize {
+        if self == Self::Bytes && byte_product(s) == ByteProduct::Saturating { 4 } else { MAX_ROWS }
     }
 
     /// The squares that one square of codes becomes.
@@ -99,7 +109,7 @@ impl Method {
     }
 
     #[inline(always)]
-    fn prepare_tile<S: Simd>(self, _: S, rows: &[u8], zero: u8, columns: usize, out: &mut [Words]) {
+    fn prepare_tile<S: Simd>(self, s: S, rows: &[u8], zero: u8, columns: usize, out: &mut [Words]) {
         let tokens = rows.len() / columns;
         for (token, row) in rows.chunks_exact(columns).enumerate() {
             let ((whole, rest), mut padded) = (row.as_chunks::<VECTOR>(), [zero; VECTOR]);
@@ -113,7 +123,7 @@ impl Method {
                     let out: &mut [u16; 2 * LANES] = cast_mut(&mut out[first + half * tokens]);
                     for place in 0..2 * LANES {
                         out[place] = match self {
-                            Self::Bytes => codes[place] ^ (u16::from(S::NARROW_OFFSET) * 0x101),
+                            Self::Bytes => codes[place] ^ (u16::from(input_offset(s)) * 0x101),
                             Self::Pairs => (codes[place] >> (8 * half) & 0xff).wrapping_sub(zero.into()),
                         };
                     }
@@ -133,9 +143,9 @@ impl Method {
     ) {
         let Factors { panels, columns, zeros, input_zero } = factors;
         let (size, depth, spread) = (panel_bytes(columns), columns.div_ceil(VECTOR), self.spread());
-        let (count, tiles) = (panels.len() / size, input.chunks(self.tile_tokens() * depth * spread));
+        let (count, tiles) = (panels.len() / size, input.chunks(self.height(s) * depth * spread));
         // Bytes keep their zero, so their sums start from minus its share.
-        let share = if self == Self::Bytes { u32::from(S::NARROW_OFFSET).wrapping_sub(input_zero.into()) } else { 0 };
+        let share = if self == Self::Bytes { u32::from(input_offset(s)).wrapping_sub(input_zero.into()) } else { 0 };
         for (panel, bytes) in panels.chunks_exact(size).enumerate() {
             let mut start: Words = cast_slice(bytes)[0];
             for lane in 0..LANES {
@@ -155,7 +165,7 @@ impl Method {
                 }
                 let mut upcoming = Upcoming::after(panels, size, panel, bytes.clone(), tiles.len() * squares.len());
                 for (index, input) in tiles.clone().enumerate() {
-                    let sums = &mut sums[index * self.tile_tokens() * count + panel..];
+                    let sums = &mut sums[index * self.height(s) * count + panel..];
                     with_tile_shape!(input.len() / (depth * spread), |ROWS, _COLUMNS| {
                         let input = &input.as_chunks::<ROWS>().0[piece.start * spread..];
                         match self {
@@ -171,6 +181,15 @@ impl Method {
             }
         }
     }
+}
+
+fn byte_product<S: Simd>(_: S) -> ByteProduct {
+    S::BYTE_PRODUCT
+}
+
+/// What is taken off the unsigned activations, so that they suit the byte product.
+fn input_offset<S: Simd>(s: S) -> u8 {
+    if byte_product(s) == ByteProduct::Signed { 128 } else { 0 }
 }
 
 /// Each square becomes one of its even columns and one of its odd columns.
@@ -213,7 +232,7 @@ fn tile<S: Simd, const ROWS: usize, const BYTES: bool>(
                 let codes = s.load_words(cast_ref(&square[step]));
                 for row in 0..ROWS {
                     let input = s.splat_word(rows[row][step]);
-                    tile[row] = if BYTES { s.dot_narrow(tile[row], codes, input) } else { s.dot_pairs(tile[row], codes, input) };
+                    tile[row] = if BYTES { s.dot_bytes(tile[row], input, codes) } else { s.dot_pairs(tile[row], codes, input) };
                 }
             });
         }

@@ -91,7 +91,7 @@ impl Layout {
         Ok(())
     }
 
-    /// Decodes `columns` of a panel to one vector each. They must not split a group of a block type.
+    /// Decodes `columns` of a panel to one vector each. They must be whole blocks.
     pub(super) fn widen<S: Simd>(self, s: S, panel: &[u8], columns: Range<usize>, out: &mut [Lanes]) {
         match self.kind {
             Kind::F32 => widen_floats::<S, f32>(s, &cast_slice(panel)[columns], out),

@@ -7,6 +7,8 @@
 
 pub mod bytes;
 mod depthwise;
+mod dots;
+mod fetch;
 mod float;
 mod groups;
 mod input;
@@ -16,11 +18,12 @@ mod pack;
 mod scheme;
 mod strided;
 
-use std::{ops::Range, slice::ChunksExact};
+use std::{array, mem, ops::Range, slice::ChunksExact};
 
 use bytemuck::cast_slice;
 use half::{bf16, f16};
 
+use fetch::{Step, Upcoming};
 pub use input::InputForm;
 use layout::Kind;
 pub use layout::Layout;
@@ -30,7 +33,7 @@ pub use strided::Strided;
 use crate::{
     Isa, Scratch,
     isa::with_simd,
-    simd::{LANES, Lanes, Simd},
+    simd::{LANES, Lanes},
     tile::MAX_ROWS,
 };
 
@@ -61,12 +64,12 @@ impl<'a> Matrix<'a> {
         assert_eq!(form, self.layout.input_form(form.0.is_some()), "the input was prepared for another layout");
         out.fill(0.0);
         let sums = &mut Sums { vectors: out.as_chunks_mut().0, panels: self.panels().len() };
+        if let (Kind::Blocks(block_type), Some(_)) = (self.layout.kind, form.0) {
+            return with_format!(block_type, |F| integer::multiply::<F>(isa, self, input, sums, scratch));
+        }
         let one_tile = input.len() <= MAX_ROWS * form.token_words(self.columns);
         with_simd!(isa, |s| match self.layout.kind {
             _ if input.is_empty() => {}
-            Kind::Blocks(block_type) if form.0.is_some() => {
-                with_format!(block_type, |F| integer::multiply::<_, F>(s, self, input, sums, scratch))
-            }
             Kind::F32 if one_tile => float::multiply_stored::<_, f32>(s, self, cast_slice(input), sums),
             Kind::F16 if one_tile => float::multiply_stored::<_, f16>(s, self, cast_slice(input), sums),
             Kind::BF16 if one_tile => float::multiply_stored::<_, bf16>(s, self, cast_slice(input), sums),
@@ -92,35 +95,12 @@ impl<'a> Matrix<'a> {
         self.bytes.chunks_exact(self.panel_bytes())
     }
 
+    fn stream_steps(&self) -> impl Iterator<Item = Step<'a>> {
+        Step::all(self.bytes, self.panel_bytes())
+    }
+
     fn upcoming(&self, panel: usize, piece: Range<usize>, shares: usize) -> Upcoming {
         Upcoming::after(self.bytes, self.panel_bytes(), panel, piece, shares)
-    }
-}
-
-/// Weights that are fetched a share at a time while others are being multiplied.
-struct Upcoming {
-    next: *const u8,
-    lines: usize,
-}
-
-impl Upcoming {
-    /// What a prefill reads after the bytes `piece` of `panel`, among `panels` of this `size`: the same piece of the
-    /// next panel, else the next piece of the first, else whatever follows these panels.
-    fn after(panels: &[u8], size: usize, panel: usize, piece: Range<usize>, shares: usize) -> Self {
-        let start = match panel + 1 < panels.len() / size {
-            true => (panel + 1) * size + piece.start,
-            false if piece.end + piece.len() / 2 < size => piece.end,
-            false => panels.len(),
-        };
-        Self { next: panels.as_ptr().wrapping_add(start), lines: piece.len().div_ceil(64 * shares) }
-    }
-
-    #[inline(always)]
-    fn prefetch_share<S: Simd>(&mut self, s: S) {
-        for _ in 0..self.lines {
-            s.prefetch(self.next);
-            self.next = self.next.wrapping_add(64);
-        }
     }
 }
 
@@ -134,6 +114,26 @@ impl Sums<'_> {
     #[inline(always)]
     fn at(&mut self, token: usize, panel: usize) -> &mut Lanes {
         &mut self.vectors[token * self.panels + panel]
+    }
+
+    /// Those of the tokens from `first` on.
+    #[inline(always)]
+    fn skip(&mut self, first: usize) -> Sums<'_> {
+        Sums { vectors: &mut self.vectors[first * self.panels..], panels: self.panels }
+    }
+
+    /// One panel's sums for the first tokens.
+    #[inline(always)]
+    fn tile<const TOKENS: usize>(&mut self, panel: usize) -> [&mut Lanes; TOKENS] {
+        let mut rest = &mut *self.vectors;
+        array::from_fn(
+            #[inline(always)]
+            |_| {
+                let token;
+                (token, rest) = mem::take(&mut rest).split_at_mut(self.panels);
+                &mut token[panel]
+            },
+        )
     }
 }
 

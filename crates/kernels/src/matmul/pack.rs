@@ -65,7 +65,7 @@ fn put_code_plane(codes: &[u8; GROUP], skip: usize, bits: usize, lane: usize, pl
 #[inline(always)]
 fn put_sub_scales<F: Format>(parts: &BlockParts, lane: usize, header: &mut [u8]) {
     let Some(sub_scales) = F::SCHEME.sub_scales else { return };
-    let (spans, planes) = (F::SCHEME.groups() * F::SCHEME.spans, sub_scales.planes);
+    let (spans, planes) = (F::SCHEME.block_spans(), sub_scales.planes);
     // Signed bytes become offsets from 128.
     let scales = parts.sub_scales[..spans].iter().map(|field| field ^ (sub_scales.zero & 0x80));
     let mins = parts.sub_mins[..if F::SCHEME.has_min { spans } else { 0 }].iter().copied();

@@ -42,6 +42,8 @@ pub(crate) enum Values {
     Table(&'static [i8; 16]),
     /// The code is an `i8`.
     Signed,
+    /// Likewise, with the bounded norms that `encode_int8_row` gives. If the input's are bounded too, a chain is exact.
+    Bounded,
 }
 
 /// How a block's float scale is stored.
@@ -96,16 +98,25 @@ impl Scheme {
         if self.sub_scales.is_some() { 8 } else { 1 }
     }
 
-    /// Whether decoded codes are full signed bytes, which are too wide for a chain.
-    pub const fn is_signed(&self) -> bool {
-        matches!(self.values, Values::Table(_) | Values::Signed)
+    /// The spans of a block.
+    pub const fn block_spans(&self) -> usize {
+        self.groups() * self.spans
     }
 
-    /// What a decoded code exceeds its value by.
+    pub const fn blocks(&self, columns: usize) -> usize {
+        columns / (GROUP * self.groups())
+    }
+
+    /// Whether decoded codes are full signed bytes.
+    pub const fn is_signed(&self) -> bool {
+        matches!(self.values, Values::Table(_) | Values::Signed | Values::Bounded)
+    }
+
+    /// What an unsigned code exceeds its value by. A signed one is made unsigned by flipping its top bit.
     pub const fn zero(&self) -> u8 {
         match self.values {
             Values::Offset(zero) | Values::Recentred(zero) | Values::SmallTable(_, zero) => zero,
-            Values::Table(_) | Values::Signed => 0,
+            Values::Table(_) | Values::Signed | Values::Bounded => 128,
         }
     }
 
@@ -127,7 +138,7 @@ impl Scheme {
     pub const fn sub_scale_offsets(&self) -> [usize; 3] {
         let start = self.min_offset() + if self.has_min { 2 * LANES } else { 0 };
         let Some(SubScales { planes, .. }) = self.sub_scales else { return [start; 3] };
-        let fields = self.groups() * self.spans * if self.has_min { 2 } else { 1 };
+        let fields = self.block_spans() * if self.has_min { 2 } else { 1 };
         let high = start + (fields * planes.low).div_ceil(32) * VECTOR;
         [start, high, high + (fields * planes.high).div_ceil(32) * VECTOR]
     }
@@ -147,7 +158,7 @@ impl Scheme {
     }
 
     pub const fn panel_bytes(&self, columns: usize) -> usize {
-        self.preamble_bytes() + columns / (GROUP * self.groups()) * self.block_bytes()
+        self.preamble_bytes() + self.blocks(columns) * self.block_bytes()
     }
 }
 
@@ -193,7 +204,7 @@ formats! {
     Q5_0 = Scheme::flat(4, 1, Values::Offset(16));
     Q5_1 = Scheme::flat(4, 1, Values::Recentred(16)).with_min();
     Q8_0 = Scheme::flat(8, 0, Values::Signed);
-    Int8Rows = Scheme::flat(8, 0, Values::Signed).with_scale(Scale::PerRow);
+    Int8Rows = Scheme::flat(8, 0, Values::Bounded).with_scale(Scale::PerRow);
     Iq4Nl = Scheme::flat(4, 0, Values::Table(&IQ4_VALUES));
     Mxfp4 = Scheme::flat(4, 0, Values::SmallTable(&MXFP4_VALUES, 12)).with_scale(Scale::Exponent);
     Q2K = Scheme::flat(2, 0, Values::Offset(0)).with_min().with_sub_scales(16, 4, 0, 0);

@@ -1,4 +1,4 @@
-//! x86-64 with AVX2, FMA and F16C.
+//! x86-64 with AVX2, FMA and F16C, and perhaps the byte products of AVX-VNNI.
 
 use std::arch::{asm, x86_64::*};
 
@@ -6,33 +6,44 @@ use bytemuck::cast;
 use half::f16;
 
 use super::{
-    LANES, Lanes, Simd, Square,
+    ByteProduct, LANES, Lanes, Simd, Square,
     native::{methods, plain_loads_and_stores},
 };
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool = false>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub(crate) fn detect() -> Option<Self> {
         let present =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+        (present && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
+    }
+
+    pub(crate) fn base(self) -> Avx2 {
+        Avx2(())
     }
 }
 
-/// Applies an intrinsic to both registers of its vector arguments.
+/// Applies an intrinsic to both registers of its vector arguments, which are evaluated once.
 macro_rules! both {
     ($intrinsic:expr, $($vector:expr),+) => {
-        [$intrinsic($($vector[0]),+), $intrinsic($($vector[1]),+)]
+        both!(@ $intrinsic, [] $($vector),+)
+    };
+    (@ $intrinsic:expr, [$($bound:ident)*] $next:expr $(, $rest:expr)*) => {{
+        let vector = $next;
+        both!(@ $intrinsic, [$($bound)* vector] $($rest),*)
+    }};
+    (@ $intrinsic:expr, [$($bound:ident)*]) => {
+        [$intrinsic($($bound[0]),*), $intrinsic($($bound[1]),*)]
     };
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Floats = [__m256; 2];
     type Words = [__m256i; 2];
 
-    const NARROW_OFFSET: u8 = 0;
+    const BYTE_PRODUCT: ByteProduct = if VNNI { ByteProduct::Mixed } else { ByteProduct::Saturating };
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -41,16 +52,22 @@ impl Simd for Avx2 {
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn enabled_with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         // SAFETY: `self` exists only where the features were detected.
-        unsafe { enabled(body) }
+        unsafe { if VNNI { enabled_with_vnni(body) } else { enabled(body) } }
     }
 
     plain_loads_and_stores!();
 
-    /// A lane holds two 16-bit sums: of bytes 0 and 1, and of bytes 2 and 3.
+    /// Without VNNI, a lane holds two 16-bit sums: of bytes 0 and 1, and of bytes 2 and 3.
     #[inline(always)]
     fn chain_start(self, terms: [i32; 4]) -> u32 {
-        u32::from((terms[0] + terms[1]) as u16) | u32::from((terms[2] + terms[3]) as u16) << 16
+        let (low, high) = (terms[0] + terms[1], terms[2] + terms[3]);
+        if VNNI { (low + high) as u32 } else { u32::from(low as u16) | u32::from(high as u16) << 16 }
     }
 
     methods! {
@@ -159,18 +176,32 @@ impl Simd for Avx2 {
             cast(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
         }
 
-        fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-            both!(dot_signed, sums, both!(_mm256_abs_epi8, codes), codes, input)
+        fn dot_bytes(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
+            if VNNI {
+                return both!(add_byte_products, sums, a, b);
+            }
+            both!(add_words, sums, both!(multiply_pairs, both!(multiply_bytes, a, b), [_mm256_set1_epi16(1); 2]))
         }
-        fn dot_narrow(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-            both!(dot_pairs, sums, both!(_mm256_maddubs_epi16, input, codes), [_mm256_set1_epi16(1); 2])
+        fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
+            if VNNI { both!(add_pair_products, sums, a, b) } else { both!(add_words, sums, both!(multiply_pairs, a, b)) }
         }
-        fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words { both!(dot_pairs, sums, a, b) }
+        fn move_signs(codes: Self::Words, input: Self::Words) -> [Self::Words; 2] {
+            [both!(_mm256_abs_epi8, codes), both!(apply_signs, input, codes)]
+        }
         fn chain_link(chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-            both!(chain_link, chain, codes, input)
+            if VNNI {
+                return both!(add_byte_products, chain, codes, input);
+            }
+            both!(add_halves, chain, both!(multiply_bytes, codes, input))
+        }
+        fn first_link(codes: Self::Words, input: Self::Words) -> Self::Words {
+            if VNNI {
+                return both!(add_byte_products, [_mm256_setzero_si256(); 2], codes, input);
+            }
+            both!(multiply_bytes, codes, input)
         }
         fn chain_end(chain: Self::Words) -> Self::Words {
-            both!(_mm256_madd_epi16, chain, [_mm256_set1_epi16(1); 2])
+            if VNNI { chain } else { both!(_mm256_madd_epi16, chain, [_mm256_set1_epi16(1); 2]) }
         }
     }
 }
@@ -178,61 +209,58 @@ impl Simd for Avx2 {
 // The products are assembly because the compiler regroups long chains of integer additions into trees, whose
 // partial sums spill out of the 16 registers. They are not marked `pure`, which also keeps them in their order.
 
-/// `vpmaddubsw` wants one side unsigned and saturates at 16 bits, so the codes' signs move to the input.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn dot_signed(mut sums: __m256i, magnitudes: __m256i, codes: __m256i, input: __m256i) -> __m256i {
-    // SAFETY: AVX2 instructions on the declared registers.
-    unsafe {
-        asm!(
-            "vpsignb {products}, {input}, {codes}",
-            "vpmaddubsw {products}, {magnitudes}, {products}",
-            "vpmaddwd {products}, {products}, {ones}",
-            "vpaddd {sums}, {sums}, {products}",
-            sums = inout(ymm_reg) sums,
-            products = out(ymm_reg) _,
-            magnitudes = in(ymm_reg) magnitudes,
-            codes = in(ymm_reg) codes,
-            input = in(ymm_reg) input,
-            ones = in(ymm_reg) _mm256_set1_epi16(1),
-            options(nostack, preserves_flags),
-        );
-    }
-    sums
+/// Defines a function for each instruction of two operands.
+macro_rules! instructions {
+    ($($name:ident = $instruction:literal;)+) => {
+        $(
+            #[inline]
+            #[target_feature(enable = "avx2")]
+            fn $name(a: __m256i, b: __m256i) -> __m256i {
+                let result;
+                // SAFETY: one instruction of the enabled feature, on the declared registers.
+                unsafe {
+                    asm!(
+                        concat!($instruction, " {}, {}, {}"),
+                        lateout(ymm_reg) result, in(ymm_reg) a, in(ymm_reg) b,
+                        options(nostack, preserves_flags),
+                    );
+                }
+                result
+            }
+        )+
+    };
 }
 
-#[inline]
-#[target_feature(enable = "avx2")]
-fn dot_pairs(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
-    // SAFETY: AVX2 instructions on the declared registers.
-    unsafe {
-        asm!(
-            "vpmaddwd {products}, {a}, {b}",
-            "vpaddd {sums}, {sums}, {products}",
-            sums = inout(ymm_reg) sums,
-            products = out(ymm_reg) _,
-            a = in(ymm_reg) a,
-            b = in(ymm_reg) b,
-            options(nostack, preserves_flags),
-        );
-    }
-    sums
+instructions! {
+    multiply_bytes = "vpmaddubsw";
+    multiply_pairs = "vpmaddwd";
+    add_halves = "vpaddw";
+    add_words = "vpaddd";
+    apply_signs = "vpsignb";
 }
 
-#[inline]
-#[target_feature(enable = "avx2")]
-fn chain_link(mut chain: __m256i, codes: __m256i, input: __m256i) -> __m256i {
-    // SAFETY: AVX2 instructions on the declared registers.
-    unsafe {
-        asm!(
-            "vpmaddubsw {products}, {codes}, {input}",
-            "vpaddw {chain}, {chain}, {products}",
-            chain = inout(ymm_reg) chain,
-            products = out(ymm_reg) _,
-            codes = in(ymm_reg) codes,
-            input = in(ymm_reg) input,
-            options(nostack, preserves_flags),
-        );
-    }
-    chain
+/// Defines a function for each VNNI instruction. The prefix keeps the assembler from choosing AVX-512's encoding.
+macro_rules! accumulating_instructions {
+    ($($name:ident = $instruction:literal;)+) => {
+        $(
+            #[inline]
+            #[target_feature(enable = "avxvnni")]
+            fn $name(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
+                // SAFETY: one instruction of the enabled feature, on the declared registers.
+                unsafe {
+                    asm!(
+                        concat!("{{vex}} ", $instruction, " {}, {}, {}"),
+                        inout(ymm_reg) sums, in(ymm_reg) a, in(ymm_reg) b,
+                        options(nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+        )+
+    };
+}
+
+accumulating_instructions! {
+    add_byte_products = "vpdpbusd";
+    add_pair_products = "vpdpwssd";
 }

@@ -1,12 +1,14 @@
 //! Vectors of 16 lanes of 32 bits, on each instruction set.
 //!
-//! Sixteen lanes are two AVX2 registers or four NEON ones, so kernels never loop over a vector width.
+//! Sixteen lanes are one AVX-512 register, two AVX2 ones or four NEON ones, so kernels never loop over a vector width.
 //!
 //! An intrinsic compiles to its instruction only inside a function that enables its feature. Kernels therefore enter
 //! through [`vectorized!`], and everything that they call is `#[inline(always)]`.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod math;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod native;
@@ -16,6 +18,8 @@ mod portable;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512::Avx512;
 use half::f16;
 pub(crate) use math::{exp2, load_padded, store_cut};
 #[cfg(target_arch = "aarch64")]
@@ -34,12 +38,28 @@ pub(crate) const SQUARE: usize = 8;
 /// A matrix that is transposed in registers.
 pub(crate) type Square = [[f32; SQUARE]; SQUARE];
 
+/// How an instruction set multiplies bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ByteProduct {
+    /// Signed by signed.
+    Signed,
+    /// Unsigned by signed.
+    Mixed,
+    /// Unsigned by signed, where the sum of two neighbouring products must fit in 16 bits.
+    Saturating,
+}
+
 /// The vector operations of one instruction set. Holding a value of the type proves that the processor has it.
 pub(crate) trait Simd: Copy {
     /// 16 floats.
     type Floats: Copy;
     /// 16 words of 32 bits, which some operations read as 4 bytes each.
     type Words: Copy;
+
+    /// What [`Simd::dot_bytes`] does.
+    const BYTE_PRODUCT: ByteProduct;
+    /// Whether the registers hold 32 vectors, and so tiles of twice the size.
+    const ROOMY: bool = false;
 
     /// Calls `body` in a function of its own that has this instruction set enabled.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
@@ -102,28 +122,50 @@ pub(crate) trait Simd: Copy {
     /// Sum `i` covers lanes `i`, `i + 4`, `i + 8` and `i + 12`.
     fn sum_by_quad_position(self, vector: Self::Words) -> [i32; 4];
 
-    /// Adds to each lane the dot product of its 4 signed bytes in `codes` and in `input`, which holds no -128.
-    fn dot_signed(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words;
+    /// Adds to each lane the dot product of its 4 bytes in `a` and in `b`, as [`Simd::BYTE_PRODUCT`] says.
+    fn dot_bytes(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words;
 
     /// Adds to each lane the dot product of its 2 signed 16-bit halves in `a` and in `b`, wrapping around.
     fn dot_pairs(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words;
 
-    /// What [`Simd::dot_narrow`] wants taken off its input, which is unsigned to begin with: 0 or 128.
-    const NARROW_OFFSET: u8 = 128;
-
-    /// [`Simd::dot_signed`], for codes within ±64 and any input.
+    /// Where products saturate: the magnitudes of signed `codes`, and `input`, which holds no -128, times their signs.
     #[inline(always)]
-    fn dot_narrow(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-        self.dot_signed(sums, codes, input)
+    fn move_signs(self, codes: Self::Words, input: Self::Words) -> [Self::Words; 2] {
+        [codes, input]
     }
 
-    /// One link of a chain: a cheaper [`Simd::dot_signed`] for unsigned codes below 64.
+    /// [`Simd::dot_bytes`] of two vectors of codes by two words of each of two tokens, in one step where there is one.
+    ///
+    /// `codes` went through [`Simd::interleave_codes`], and the tokens' `sums` through [`Simd::interleave_sums`].
+    #[inline(always)]
+    fn dot_matrices(self, sums: [Self::Words; 2], codes: [Self::Words; 2], input: [[u32; 2]; 2]) -> [Self::Words; 2] {
+        dot_matrices_by_parts(self, sums, codes, input)
+    }
+
+    #[inline(always)]
+    fn interleave_codes(self, codes: [Self::Words; 2]) -> [Self::Words; 2] {
+        codes
+    }
+
+    /// Its own inverse.
+    #[inline(always)]
+    fn interleave_sums(self, sums: [Self::Words; 2]) -> [Self::Words; 2] {
+        sums
+    }
+
+    /// One link of a chain: a cheaper [`Simd::dot_bytes`].
     ///
     /// A chain may keep its sums in 16 bits, letting them wrap on the way. It is exact if the final sum is certain to
-    /// fit: if its links times the largest `|code - zero|` are at most 129, where [`Simd::chain_start`] took off `zero`.
+    /// fit, as when its links times the largest `|code - zero|` are at most 129 and [`Simd::chain_start`] took off `zero`.
     #[inline(always)]
     fn chain_link(self, chain: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-        self.dot_signed(chain, codes, input)
+        self.dot_bytes(chain, codes, input)
+    }
+
+    /// The first link of a chain that starts at 0.
+    #[inline(always)]
+    fn first_link(self, codes: Self::Words, input: Self::Words) -> Self::Words {
+        self.chain_link(self.splat_word(0), codes, input)
     }
 
     /// The word whose splat starts a chain at the sum of `terms`, which are by byte position within a word.
@@ -137,6 +179,22 @@ pub(crate) trait Simd: Copy {
     fn chain_end(self, chain: Self::Words) -> Self::Words {
         chain
     }
+}
+
+/// [`Simd::dot_matrices`] where nothing is interleaved.
+#[inline(always)]
+fn dot_matrices_by_parts<S: Simd>(
+    s: S,
+    mut sums: [S::Words; 2],
+    codes: [S::Words; 2],
+    input: [[u32; 2]; 2],
+) -> [S::Words; 2] {
+    for quad in 0..2 {
+        for token in 0..2 {
+            sums[token] = s.dot_bytes(sums[token], codes[quad], s.splat_word(input[token][quad]));
+        }
+    }
+    sums
 }
 
 /// Evaluates `$body` through [`Simd::enter`]. Nesting it keeps a hot loop in a function with registers of its own.

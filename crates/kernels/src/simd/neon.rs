@@ -1,4 +1,4 @@
-//! 64-bit Arm with the dot-product extension.
+//! 64-bit Arm with the dot-product extension, and perhaps the matrix products of i8mm.
 
 use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
@@ -6,16 +6,21 @@ use bytemuck::cast;
 use half::f16;
 
 use super::{
-    LANES, Lanes, Simd, Square,
+    ByteProduct, LANES, Lanes, Simd, Square, dot_matrices_by_parts,
     native::{methods, plain_loads_and_stores},
 };
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Neon(());
+pub(crate) struct Neon<const I8MM: bool = false>(());
 
-impl Neon {
+impl<const I8MM: bool> Neon<I8MM> {
     pub(crate) fn detect() -> Option<Self> {
-        (is_aarch64_feature_detected!("neon") && is_aarch64_feature_detected!("dotprod")).then_some(Self(()))
+        let present = is_aarch64_feature_detected!("neon") && is_aarch64_feature_detected!("dotprod");
+        (present && (!I8MM || is_aarch64_feature_detected!("i8mm"))).then_some(Self(()))
+    }
+
+    pub(crate) fn base(self) -> Neon {
+        Neon(())
     }
 }
 
@@ -26,9 +31,11 @@ macro_rules! each {
     };
 }
 
-impl Simd for Neon {
+impl<const I8MM: bool> Simd for Neon<I8MM> {
     type Floats = [float32x4_t; 4];
     type Words = [int32x4_t; 4];
+
+    const BYTE_PRODUCT: ByteProduct = ByteProduct::Signed;
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -37,8 +44,24 @@ impl Simd for Neon {
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[inline(never)]
+        #[target_feature(enable = "neon,dotprod,i8mm")]
+        fn enabled_with_i8mm<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         // SAFETY: `self` exists only where the features were detected.
-        unsafe { enabled(body) }
+        unsafe { if I8MM { enabled_with_i8mm(body) } else { enabled(body) } }
+    }
+
+    /// A register of codes holds 8 of each of two rows, and one of sums holds those rows for each of the two tokens.
+    #[inline(always)]
+    fn dot_matrices(self, sums: [Self::Words; 2], codes: [Self::Words; 2], input: [[u32; 2]; 2]) -> [Self::Words; 2] {
+        if !I8MM {
+            return dot_matrices_by_parts(self, sums, codes, input);
+        }
+        let input: Self::Words = [cast(input); 4];
+        // SAFETY: with `I8MM`, `self` exists only where that feature was detected.
+        unsafe { [each!(smmla, sums[0], input, codes[0]), each!(smmla, sums[1], input, codes[1])] }
     }
 
     plain_loads_and_stores!();
@@ -139,8 +162,13 @@ impl Simd for Neon {
             cast(vaddq_s32(vaddq_s32(vector[0], vector[1]), vaddq_s32(vector[2], vector[3])))
         }
 
-        fn dot_signed(sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-            each!(sdot, sums, codes, input)
+        fn dot_bytes(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words { each!(sdot, sums, a, b) }
+        fn interleave_codes(codes: [Self::Words; 2]) -> [Self::Words; 2] {
+            if I8MM { [each!(vzip1q_s32, codes[0], codes[1]), each!(vzip2q_s32, codes[0], codes[1])] } else { codes }
+        }
+        fn interleave_sums(sums: [Self::Words; 2]) -> [Self::Words; 2] {
+            let [a, b]: [[int64x2_t; 4]; 2] = cast(sums);
+            if I8MM { cast([each!(vzip1q_s64, a, b), each!(vzip2q_s64, a, b)]) } else { sums }
         }
         fn dot_pairs(sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
             let (a, b) = (each!(vreinterpretq_s16_s32, a), each!(vreinterpretq_s16_s32, b));
@@ -150,19 +178,28 @@ impl Simd for Neon {
     }
 }
 
-/// Stable Rust has no intrinsic for this instruction.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int32x4_t, codes: int32x4_t, input: int32x4_t) -> int32x4_t {
-    // SAFETY: one instruction of the enabled feature, on the declared registers.
-    unsafe {
-        asm!(
-            "sdot {sums:v}.4s, {codes:v}.16b, {input:v}.16b",
-            sums = inout(vreg) sums,
-            codes = in(vreg) codes,
-            input = in(vreg) input,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
+/// Defines a function for each instruction that stable Rust has no intrinsic for.
+macro_rules! instructions {
+    ($($name:ident in $feature:literal;)+) => {
+        $(
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn $name(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+                // SAFETY: one instruction of the enabled feature, on the declared registers.
+                unsafe {
+                    asm!(
+                        concat!(stringify!($name), " {:v}.4s, {:v}.16b, {:v}.16b"),
+                        inout(vreg) sums, in(vreg) a, in(vreg) b,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+        )+
+    };
+}
+
+instructions! {
+    sdot in "dotprod";
+    smmla in "i8mm";
 }

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::{f16, slice::HalfFloatSliceExt};
 
-use super::{LANES, Lanes, Simd, Square};
+use super::{ByteProduct, LANES, Lanes, Simd, Square};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Portable;
@@ -25,6 +25,8 @@ macro_rules! lanewise {
 impl Simd for Portable {
     type Floats = Lanes;
     type Words = [u32; LANES];
+
+    const BYTE_PRODUCT: ByteProduct = ByteProduct::Signed;
 
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -124,11 +126,11 @@ impl Simd for Portable {
 
     /// In 16-bit halves, which baseline instruction sets can multiply: first the low bytes, then the high ones.
     #[inline]
-    fn dot_signed(self, sums: Self::Words, codes: Self::Words, input: Self::Words) -> Self::Words {
-        let (codes, input): ([i16; 2 * LANES], [i16; 2 * LANES]) = (cast(codes), cast(input));
-        let pairs: [i16; 2 * LANES] =
-            from_fn(|i| (codes[i] << 8 >> 8) * (input[i] << 8 >> 8) + (codes[i] >> 8) * (input[i] >> 8));
-        let pairs: [i32; LANES] = cast(pairs);
-        from_fn(|i| sums[i].wrapping_add_signed((pairs[i] << 16 >> 16) + (pairs[i] >> 16)))
+    fn dot_bytes(self, sums: Self::Words, a: Self::Words, b: Self::Words) -> Self::Words {
+        let (a, b): ([i16; 2 * LANES], [i16; 2 * LANES]) = (cast(a), cast(b));
+        // A pair's sum reaches 32768, so its negative is what fits.
+        let negated: [i16; 2 * LANES] = from_fn(|i| -((a[i] << 8 >> 8) * (b[i] << 8 >> 8)) - (a[i] >> 8) * (b[i] >> 8));
+        let negated: [i32; LANES] = cast(negated);
+        from_fn(|i| sums[i].wrapping_add_signed(-(negated[i] << 16 >> 16) - (negated[i] >> 16)))
     }
 }

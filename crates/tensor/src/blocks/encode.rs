@@ -43,11 +43,31 @@ pub fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
+/// The largest Euclidean norm of the 16 codes in the even pairs, or in the odd pairs, of a block of an int8 row.
+///
+/// It lets a kernel sum their products in 16 bits. Rows of bell-shaped weights seldom reach it.
+pub const INT8_ROW_NORM: u16 = 240;
+
 /// Encodes one matrix row as Q8_0 blocks that all have the same scale: int8 weights with a scale per row.
+///
+/// The scale reaches the largest weight, and keeps the codes within [`INT8_ROW_NORM`].
 pub fn encode_int8_row(values: &[f32], out: &mut [u8]) -> Result<()> {
     DType::Q8_0.check_byte_len(&[values.len()], out.len())?;
-    let largest = largest_magnitude(values)?;
-    quantize(DType::Q8_0, values, out, |block, parts| fit::int8(block, largest, parts))
+    // Rounding 16 codes adds at most 2 to their norm.
+    let reach = largest_magnitude(values)?.max(largest_half_norm(values) * (127.0 / f32::from(INT8_ROW_NORM - 2)));
+    quantize(DType::Q8_0, values, out, |block, parts| fit::int8(block, reach, parts))
+}
+
+/// Among the even pairs and the odd pairs of each block.
+fn largest_half_norm(values: &[f32]) -> f32 {
+    let largest_square = |block: &[f32; 32]| {
+        let mut squares = [0.0; 4];
+        for quad in block.as_chunks::<4>().0 {
+            squares.iter_mut().zip(quad).for_each(|(square, value)| *square += value * value);
+        }
+        f32::max(squares[0] + squares[1], squares[2] + squares[3])
+    };
+    values.as_chunks().0.iter().map(largest_square).fold(0.0, f32::max).sqrt()
 }
 
 /// Fails unless every value is finite.

@@ -12,5 +12,5 @@ mod split;
 pub use decode::{IQ4_VALUES, MXFP4_VALUES, can_decode, decode, mxfp4_scale};
 pub(crate) use decode::{check_decodable, decode_blocks};
 pub(crate) use encode::check_encodable;
-pub use encode::{can_encode, encode, encode_int8_row};
+pub use encode::{INT8_ROW_NORM, can_encode, encode, encode_int8_row};
 pub use split::{BlockParts, split};
