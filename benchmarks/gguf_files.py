@@ -9,8 +9,11 @@ from pathlib import Path
 
 import huggingface_hub
 import llama_cpp
+import transformers
 
 FOLDER = Path(os.environ.get("HOTSHOE_PEERS", Path.home() / ".cache" / "hotshoe-peers"))
+# The first 4 layers of 1.7B, with every matrix in one type. It is quick to quantize, yet far larger than any cache.
+SLICE = "Slice"
 
 
 def hub_folder(size: str) -> str:
@@ -27,10 +30,12 @@ def gguf_file(name: str) -> Path:
         print(f"making {path}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        if encoding == "bf16":
+        if name == f"{SLICE}-bf16":
+            _cut_layers(partial)
+        elif encoding == "bf16":
             convert_with_llama_cpp(hub_folder(size), partial, "bf16")
         else:
-            _quantize(gguf_file(f"{size}-bf16"), encoding, partial)
+            _quantize(gguf_file(f"{size}-bf16"), encoding, partial, pure=size == SLICE)
         partial.rename(path)
     return path
 
@@ -41,9 +46,18 @@ def convert_with_llama_cpp(folder: str | Path, target: Path, encoding: str) -> N
     )
 
 
-def _quantize(source: Path, encoding: str, target: Path) -> None:
+def _cut_layers(target: Path) -> None:
+    source = hub_folder("1.7B")
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        transformers.AutoModelForCausalLM.from_pretrained(source, num_hidden_layers=4).save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        convert_with_llama_cpp(folder, target, "bf16")
+
+
+def _quantize(source: Path, encoding: str, target: Path, pure: bool) -> None:
     parameters = llama_cpp.llama_model_quantize_default_params()
-    parameters.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{encoding}")
+    file_type = {"Q3_K": "Q3_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}.get(encoding, encoding)
+    parameters.ftype, parameters.pure = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}"), pure
     llama_cpp._logger.set_verbose(False)
     if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(target), parameters) != 0:
         raise RuntimeError(f"llama.cpp could not quantize {source} to {encoding}")
