@@ -59,15 +59,6 @@ pub(crate) fn accumulate<S: Simd, T: Stored, const ROWS: usize, const COLUMNS: u
     }
 }
 
-/// Asks for square `index` of those from `start` on, which need not exist.
-#[inline(always)]
-pub(crate) fn prefetch_square<S: Simd, T>(s: S, start: *const u8, index: usize) {
-    let bytes = size_of::<Square<T>>();
-    for line in 0..bytes / 64 {
-        s.prefetch(start.wrapping_add(index * bytes + 64 * line));
-    }
-}
-
 /// Evaluates `$body` with `$rows`, from 1 to [`MAX_ROWS`], as the constant `$ROWS`.
 ///
 /// `$COLUMNS` is the vectors per row that suit it: few rows take two, so that enough sums hide each other's latency.
