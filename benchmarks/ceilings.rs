@@ -31,7 +31,7 @@ fn best_time(threads: usize, work: impl Fn(usize) + Sync) -> f64 {
 /// Touches one word of each cache line, in several streams at once, as one stream does not fill the path to memory.
 fn read(lines: &[[u64; 8]]) {
     let length = lines.len() / STREAMS;
-    let across = |line| (0..STREAMS).fold(0, |sum, stream| sum ^ lines[stream * length + line][0]);
+    let across = |line: usize| (0..STREAMS).fold(0, |sum, stream| sum ^ lines[stream * length + line][0]);
     black_box((0..length).fold(0, |sum, line| sum ^ across(line)));
 }
 

@@ -17,7 +17,7 @@ mod tests {
     };
 
     /// One for each version so far. Add to it, and never edit it: caches that were made by each are out there.
-    const DIGESTS: [u64; LAYOUT_VERSION as usize] = [0x0];
+    const DIGESTS: [u64; LAYOUT_VERSION as usize] = [0x042d_45fd_9b4e_0c35];
 
     /// Arbitrary bytes, every second one small, so that the floats among them are finite.
     fn arbitrary(dtype: DType, shape: &[usize]) -> Tensor {

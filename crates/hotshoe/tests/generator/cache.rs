@@ -35,7 +35,8 @@ fn an_interrupt_at_any_point_of_the_write_leaves_nothing() {
         let interrupted = (0..).take_while(|&allowed| {
             let reports = Cell::new(0);
             let stop = |progress: Progress| -> Result<()> {
-                let is_due = progress.total > 0 && reports.replace(reports.get() + 1) == allowed;
+                // Once all is done the entry may be whole, and is then kept.
+                let is_due = progress.done < progress.total && reports.replace(reports.get() + 1) == allowed;
                 if is_due { Err(Error::new(ErrorKind::Aborted, "enough")) } else { Ok(()) }
             };
             let before = fs::read_dir(cache.path()).unwrap().count();
