@@ -16,6 +16,8 @@ def weight_cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("weight_cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOTSHOE_CACHE", str(folder))
+        # Without it, Mesa's Vulkan drivers complain on stderr as they are listed.
+        patch.setenv("XDG_RUNTIME_DIR", os.environ.get("XDG_RUNTIME_DIR", str(folder)))
         patch.delenv("HOTSHOE_CACHE_LIMIT", raising=False)
         yield folder
 
@@ -50,6 +52,16 @@ def require_program():
         give_up(f"needs {name} (apt-get install {package})")
 
     return require
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The fastest adapter, as `hs.devices` lists it. Without one the test skips, or fails if CI=true."""
+    import hotshoe as hs
+
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    found = [device for device in hs.devices() if device.device == "gpu"]
+    return found[0] if found else give_up("needs a GPU or lavapipe (apt-get install mesa-vulkan-drivers)")
 
 
 @pytest.fixture(scope="session")

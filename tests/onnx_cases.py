@@ -90,6 +90,7 @@ def run(model, inputs, driver="cpu", **settings):
 
 def to_numpy(tensor):
     """bfloat16 and float8 become ml_dtypes' types."""
+    tensor = tensor if tensor.device == "cpu" else tensor.to_device("cpu")
     if dtype := getattr(ml_dtypes, str(tensor.dtype), None):
         return (np.frombuffer(tensor, dtype) if all(tensor.shape) else np.empty(0, dtype)).reshape(tensor.shape)
     return np.asarray(tensor)

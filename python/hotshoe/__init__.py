@@ -10,6 +10,7 @@ from ._errors import (
     CacheWarning,
     Error,
     ExportError,
+    FallbackWarning,
     FileError,
     InternalError,
     InvalidArgumentError,
@@ -45,7 +46,7 @@ from ._hotshoe import (
 )
 from ._hotshoe import __version__ as __version__
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature, TensorSpec
-from ._settings import CompileOptions, Settings
+from ._settings import CompileOptions, GpuSettings, Settings
 
 __all__ = [
     "AbortedError",
@@ -64,10 +65,12 @@ __all__ = [
     "Driver",
     "Error",
     "ExportError",
+    "FallbackWarning",
     "FileError",
     "FileHandle",
     "Function",
     "Generator",
+    "GpuSettings",
     "Instance",
     "InternalError",
     "InvalidArgumentError",
@@ -104,5 +107,5 @@ __all__ = [
 _awaiting.install()
 
 # A traceback names an error by its module, which should be the one to import it from.
-for _error in [CacheWarning, Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:
+for _error in [CacheWarning, FallbackWarning, Error, ArgumentTypeError, ExportError, *Error.__subclasses__()]:
     _error.__module__ = __name__

@@ -8,6 +8,7 @@ class Device(StrEnum):
     """A kind of device. Each equals its name, and as an argument means the first device of its kind."""
 
     cpu = "cpu"
+    gpu = "gpu"
     cuda = "cuda"
 
 

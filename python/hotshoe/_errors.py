@@ -66,4 +66,8 @@ class InternalError(Error, RuntimeError):
 
 
 class CacheWarning(RuntimeWarning, UserWarning):
-    """The weight cache cannot be used, and the model runs without it."""
+    """A cache cannot be used, and the model runs without it."""
+
+
+class FallbackWarning(RuntimeWarning, UserWarning):
+    """Some ops of a model on a GPU run on the CPU."""

@@ -9,7 +9,7 @@ from ._completion import Chunk, Completion
 from ._device import Device, DeviceInfo
 from ._dtype import DType
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature
-from ._settings import Settings
+from ._settings import GpuSettings, Settings
 
 __all__ = [
     "Generator",
@@ -58,17 +58,24 @@ _T = TypeVar("_T")
 
 class _SettingKeywords(TypedDict, total=False):
     backend: str
+    sampler_backend: str | None
     weights: str | None
+    activations: str
     quantize_activations: bool
     kv_cache: str
     context: int | None
+    max_sequences: int | None
     prefill_chunk: int | None
+    memory_limit: int | None
     threads: int | None
     fuse: bool
     mmap: bool
     cache_dir: str | os.PathLike[str] | None
     weight_cache_file: _OpenFile | int | CacheFile | None
+    program_cache_file: _OpenFile | int | CacheFile | None
     cache_suffix: str | None
+    benchmark: bool
+    gpu: GpuSettings
 
 class _Options(TypedDict, total=False):
     max_tokens: int | None
@@ -422,5 +429,6 @@ class CacheFile:
     def __hash__(self) -> int: ...
 
 def resolve_settings(base: Settings, model: _Model, revision: str | None) -> dict[str, Any]: ...
+def check_gpu_settings(values: dict[str, Any]) -> None: ...
 def normalize_settings(values: dict[str, Any]) -> dict[str, Any]: ...
 def run_command(arguments: Sequence[str]) -> int: ...

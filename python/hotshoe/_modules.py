@@ -19,6 +19,7 @@ class Driver(_Choice):
     """What runs an instance's modules. Each equals its name."""
 
     cpu = "cpu"
+    gpu = "gpu"
     reference = "reference"
     """The plain interpreter, which is slow and serves to check the others."""
 

@@ -158,9 +158,18 @@ fn to_text(explanation: &Explanation) -> String {
     let mut parts = vec![table([("option", Align::Left), ("value", Align::Left)], options)];
     for (number, ExplainedGraph { signature, plan_bytes, runs, ops, .. }) in (1..).zip(&explanation.graphs) {
         let (signature, plan) = (printable(signature), size(*plan_bytes as u128));
-        let rows =
-            table([("µs", Align::Right), ("op", Align::Left)], ops.iter().map(|op| [micros(op.time), op.text.clone()]));
+        let rows = table(
+            [("µs", Align::Right), ("op", Align::Left)],
+            ops.iter().map(|op| {
+                [micros(op.time), format!("{}{}", op.text, if op.is_fallback { " [on the CPU]" } else { "" })]
+            }),
+        );
         parts.push(format!("graph {number}{signature}\nops: {}, plan: {plan}, runs: {runs}\n{rows}", ops.len()));
+    }
+
+    if !explanation.host_operators.is_empty() {
+        let rows = explanation.host_operators.iter().map(|label| [label.clone()]);
+        parts.push(table([("on the CPU, between graphs", Align::Left)], rows));
     }
 
     let (kinds, total) = (kinds(explanation), explanation.time);
@@ -183,7 +192,7 @@ fn to_json(function: &Function, arguments: Value, explanation: &Explanation) -> 
     let option = |(name, value): &(&str, String)| (name.to_string(), value.parse().unwrap_or_else(|_| json!(value)));
     let graph = |graph: &ExplainedGraph| {
         let ops =
-            graph.ops.iter().map(|op| json!({"kind": op.kind, "text": op.text, "seconds": op.time.as_secs_f64()}));
+            graph.ops.iter().map(|op| json!({"kind": op.kind, "text": op.text, "fallback": op.is_fallback, "seconds": op.time.as_secs_f64()}));
         json!({"signature": graph.signature, "plan_bytes": graph.plan_bytes, "runs": graph.runs, "ops": Value::from_iter(ops)})
     };
     let kind = |kind: Kind| json!({"kind": kind.name, "ops": kind.count, "seconds": kind.time.as_secs_f64()});
@@ -192,6 +201,7 @@ fn to_json(function: &Function, arguments: Value, explanation: &Explanation) -> 
         "arguments": arguments,
         "options": Map::from_iter(explanation.options.iter().map(option)),
         "graphs": Value::from_iter(explanation.graphs.iter().map(graph)),
+        "host_operators": explanation.host_operators,
         "kinds": Value::from_iter(kinds(explanation).into_iter().map(kind)),
         "seconds": explanation.time.as_secs_f64(),
     })

@@ -10,9 +10,11 @@ use clap::{
     ArgAction, Args,
     builder::{BoolishValueParser, OsStringValueParser, PossibleValuesParser, TypedValueParser},
 };
-use hotshoe::{Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights};
+use hotshoe::{
+    Activations, Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights,
+};
 
-use crate::{ProgressDisplay, output::remark};
+use crate::{ProgressDisplay, gpu_flags::GpuFlags, output::remark};
 
 const SETTINGS: &str = "Settings";
 const OPTIONS: &str = "Generation (defaults come from the model, else greedy)";
@@ -29,10 +31,18 @@ pub struct ModelFlags {
     /// The device
     #[arg(long, help_heading = SETTINGS, ignore_case = true, value_parser = choice(Backend::ALL, Backend::name))]
     backend: Option<Backend>,
+    /// Where tokens are chosen [default: on the back end]
+    #[arg(long, help_heading = SETTINGS, value_name = "BACKEND")]
+    #[arg(ignore_case = true, value_parser = choice(Backend::ALL, Backend::name))]
+    sampler_backend: Option<Backend>,
     /// Convert the matrices as they load [default: as stored]
     #[arg(long, help_heading = SETTINGS, value_name = "TYPE")]
     #[arg(ignore_case = true, value_parser = choice(Weights::ALL, Weights::name))]
     weights: Option<Weights>,
+    /// The precision between ops; float16 needs a GPU [default: auto]
+    #[arg(long, help_heading = SETTINGS, value_name = "TYPE")]
+    #[arg(ignore_case = true, value_parser = choice(Activations::ALL, Activations::name))]
+    activations: Option<Activations>,
     /// Let a matmul over quantized weights round its input to int8 [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     quantize_activations: Option<bool>,
@@ -43,6 +53,12 @@ pub struct ModelFlags {
     /// The most tokens in one sequence [default: what the model supports]
     #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
     context: Option<usize>,
+    /// The whole contexts that the KV cache has room for
+    #[arg(long, help_heading = SETTINGS, value_name = "N")]
+    max_sequences: Option<usize>,
+    /// The most bytes of weights and KV cache together [default: the device's memory]
+    #[arg(long, help_heading = SETTINGS, value_name = "BYTES")]
+    memory_limit: Option<u64>,
     /// The most prompt tokens in one step
     #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
     prefill_chunk: Option<usize>,
@@ -55,23 +71,37 @@ pub struct ModelFlags {
     /// Map the model's files and its cache entry; false reads them into memory [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     mmap: Option<bool>,
-    /// The folder of the weight cache; "" is the model's own, and ":nocache" turns the cache off [default:
+    /// The folder of the caches; "" is the model's own, and ":nocache" turns them off [default:
     /// HOTSHOE_CACHE, or else the user's cache folder]
     #[arg(long, help_heading = SETTINGS, value_name = "FOLDER", value_parser = OsStringValueParser::new().map(PathBuf::from))]
     cache_dir: Option<PathBuf>,
     /// Keep the packed weights in this file, in place of --cache-dir; what else it holds is overwritten
     #[arg(long, help_heading = SETTINGS, value_name = "FILE")]
     weight_cache_file: Option<PathBuf>,
+    /// Keep a GPU's compiled programs in this file, likewise
+    #[arg(long, help_heading = SETTINGS, value_name = "FILE")]
+    program_cache_file: Option<PathBuf>,
     /// Tell apart the caches of a model's parts
     #[arg(long, help_heading = SETTINGS, value_name = "TEXT", allow_hyphen_values = true)]
     cache_suffix: Option<String>,
+    /// Wait for a GPU actively, and honour --wait-for-weights [default: false]
+    #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    benchmark: Option<bool>,
+    #[command(flatten)]
+    gpu: GpuFlags,
 }
 
 impl ModelFlags {
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         settings.backend = self.backend.unwrap_or(settings.backend);
+        settings.sampler_backend = self.sampler_backend;
         settings.weights = self.weights;
+        settings.activations = self.activations.unwrap_or(settings.activations);
+        settings.max_sequences = self.max_sequences;
+        settings.memory_limit = self.memory_limit;
+        settings.benchmark = self.benchmark.unwrap_or(settings.benchmark);
+        settings.gpu = self.gpu.settings();
         settings.quantize_activations = self.quantize_activations.unwrap_or(settings.quantize_activations);
         settings.kv_cache = self.kv_cache.unwrap_or(settings.kv_cache);
         settings.context = self.context;
@@ -82,13 +112,19 @@ impl ModelFlags {
         settings.cache_dir = self.cache_dir.clone();
         settings.cache_suffix = self.cache_suffix.clone();
         let is_off = self.cache_dir.as_deref() == Some(Path::new(NO_CACHE));
-        match self.weight_cache_file.as_deref().filter(|_| !is_off).map(open_cache_file) {
-            None => settings,
-            Some(Ok(file)) => settings.weight_cache_file(file),
-            Some(Err(error)) => {
-                remark(format_args!(
-                    "warning: the weight cache cannot be used, so weights are packed in memory: {error}"
-                ));
+        let open = |path: &Option<PathBuf>| path.as_deref().filter(|_| !is_off).map(open_cache_file).transpose();
+        match (open(&self.weight_cache_file), open(&self.program_cache_file)) {
+            (Ok(weights), Ok(programs)) => {
+                (settings.weight_cache_file, settings.program_cache_file) =
+                    (weights.map(Into::into), programs.map(Into::into));
+                settings
+            }
+            (weights, programs) => {
+                for (cache, error) in [("weight", weights.err()), ("program", programs.err())] {
+                    error.inspect(|error| {
+                        remark(format_args!("warning: the {cache} cache cannot be used, so nothing is cached: {error}"))
+                    });
+                }
                 settings.cache_dir(NO_CACHE)
             }
         }

@@ -11,6 +11,7 @@ mod devices;
 mod explain;
 mod flags;
 mod function;
+mod gpu_flags;
 mod input;
 mod inspect;
 mod output;

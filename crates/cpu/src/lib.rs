@@ -15,7 +15,7 @@ use std::{fs, sync::Arc};
 
 use hotshoe_graph::Graph;
 use hotshoe_kernels::Isa;
-use hotshoe_runtime::{Backend, CompileOptions, Program, Progress, Weights};
+use hotshoe_runtime::{Backend, CompileOptions, Machine, Program, Progress, Weights};
 use hotshoe_tensor::Result;
 
 use crate::{layout_version::LAYOUT_VERSION, program::CpuProgram};
@@ -64,7 +64,8 @@ impl Backend for CpuBackend {
         Ok(Arc::new(CpuProgram::compile(self.isa, graph, weights, options, progress)?))
     }
 
-    fn layout(&self) -> Option<(String, u32)> {
-        Some((format!("cpu {}", self.isa.name()), LAYOUT_VERSION))
+    fn machine(&self) -> Machine {
+        let layout = Some((format!("cpu {}", self.isa.name()), LAYOUT_VERSION));
+        Machine { layout, ..Machine::host(self.device(), self.isa.name()) }
     }
 }

@@ -58,8 +58,8 @@ impl CpuProgram {
 impl Program for CpuProgram {
     fn new_state(&self, pages: usize) -> Box<dyn State> {
         let precision = match self.options.kv_cache {
-            KvCacheType::Float32 => Precision::F32,
-            KvCacheType::Q8_0 => Precision::Q8_0,
+            Some(KvCacheType::Float32) => Precision::F32,
+            Some(KvCacheType::Q8_0) => Precision::Q8_0,
             _ => Precision::F16,
         };
         let cache = KvCache::new(self.graph.kv_layers(), precision, pages);

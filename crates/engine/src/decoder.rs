@@ -1,20 +1,26 @@
-//! A language model as a module: the functions `main` and `step` over its one compiled graph.
+//! A language model as a module: the functions `main` and `step` over its one graph, and for an engine `sample`.
 
 use std::sync::Arc;
 
 use hotshoe_graph::{Graph, PAGE_TOKENS, Step};
-use hotshoe_runtime::{Axis, Control, FunctionSpec, Linked, Program, Signature, State, TensorSpec};
+use hotshoe_runtime::{
+    Axis, Backend, Checkpoint, Control, FunctionSpec, Linked, Program, Signature, State, TensorSpec,
+};
 use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, bail, ensure, error};
 
 use crate::{Limits, turns::Turns};
 
-/// The ordinal of `main`. The other function is `step`.
+/// The ordinals of two functions. Between them is `step`.
 const MAIN: usize = 0;
+const SAMPLE: usize = 2;
 
 /// A language model within one context.
 pub struct Decoder {
     graph: Arc<Graph>,
     program: Arc<dyn Program>,
+    backend: Arc<dyn Backend>,
+    /// The graph [with a sampler](Graph::with_sampler) and its program, which shares the state.
+    sampling: Option<(Arc<Graph>, Arc<dyn Program>)>,
     limits: Limits,
     /// The KV cache of `step`, whose calls take turns.
     state: Turns<Box<dyn State>>,
@@ -43,9 +49,34 @@ impl Decoder {
         vec![function("main", &[("token_ids", "tokens")], "tokens"), function("step", &step, "logit_rows")]
     }
 
+    /// `sample`: a `step` that also takes the arguments of [`Draws`](hotshoe_graph::Draws), and gives its tokens.
+    pub fn sample_function() -> FunctionSpec {
+        let spec = |name: &str, dtype| TensorSpec { name: name.into(), dtype, shape: None };
+        let mut arguments = Self::functions(0).swap_remove(1).signature.arguments;
+        let draws = [("filters", DType::F32), ("counts", DType::I32), ("changed", DType::I32), ("changes", DType::F32)];
+        arguments.extend(draws.map(|(name, dtype)| spec(name, dtype)));
+        FunctionSpec {
+            name: "sample".into(),
+            signature: Signature { arguments, results: vec![spec("chosen", DType::I32)] },
+        }
+    }
+
     /// `program` is compiled from `graph`, and follows the calling convention of [`Step`].
-    pub fn new(graph: Arc<Graph>, program: Arc<dyn Program>, limits: Limits) -> Self {
-        Self { graph, state: Turns::new("module", program.new_state(limits.pages())), program, limits }
+    pub fn new(graph: Arc<Graph>, program: Arc<dyn Program>, backend: Arc<dyn Backend>, limits: Limits) -> Self {
+        Self {
+            graph,
+            state: Turns::new("module", program.new_state(limits.pages())),
+            program,
+            backend,
+            sampling: None,
+            limits,
+        }
+    }
+
+    /// Lets it run the [`sample_function`](Self::sample_function).
+    #[must_use]
+    pub fn with_sampling(self, graph: Arc<Graph>, program: Arc<dyn Program>) -> Self {
+        Self { sampling: Some((graph, program)), ..self }
     }
 
     /// Checks the arguments' values, and gives the shape of the logits.
@@ -58,7 +89,7 @@ impl Decoder {
             check_values("token_ids", &arguments[0], vocabulary)?;
             return Ok([count, vocabulary]);
         }
-        let [tokens, positions, page_starts, page_table, logit_rows] = arguments else {
+        let [tokens, positions, page_starts, page_table, logit_rows, ..] = arguments else {
             bail!(Internal, "step was given {} arguments", arguments.len())
         };
         ensure!(count > 0, InvalidArgument, "argument `tokens` is empty, but must have at least 1 token");
@@ -90,22 +121,35 @@ impl Decoder {
         logits: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
-        let program = (&self.graph, &*self.program);
+        let program = match &self.sampling {
+            Some((graph, program)) if ordinal == SAMPLE => (graph, &**program),
+            _ => (&self.graph, &*self.program),
+        };
         if ordinal != MAIN {
             return self.state.take(control.checkpoint, |state| control.run(program, arguments, logits, &mut **state));
         }
-        // With a KV cache of its own, `main` leaves that of `step` alone, and its calls can overlap.
-        let tokens: &[u32] = bytemuck::cast_slice(arguments[0].as_slice::<i32>()?);
+        let (mut rest, vocabulary) = (logits[0].as_mut_slice::<f32>()?, self.limits.vocabulary);
+        self.in_chunks(&arguments[0], |inputs, state| {
+            let shape = [inputs[0].shape()[0], vocabulary];
+            let rows = rest.split_off_mut(..shape[0] * vocabulary).unwrap_or_default();
+            control.run(program, inputs, &mut [TensorViewMut::new(rows, &shape)?], state)
+        })
+    }
+
+    /// Calls `run` with each step of `main`. With a KV cache of its own, that leaves the one of `step` alone, and its
+    /// calls can overlap.
+    fn in_chunks(
+        &self,
+        tokens: &TensorView,
+        mut run: impl FnMut(&[TensorView], &mut dyn State) -> Result<()>,
+    ) -> Result<()> {
+        let tokens: &[u32] = bytemuck::cast_slice(tokens.as_slice::<i32>()?);
         let pages: Vec<_> = (0..tokens.len().div_ceil(PAGE_TOKENS) as u32).collect();
         let (mut state, mut step) = (self.program.new_state(pages.len()), Step::default());
-        let Limits { vocabulary, prefill_chunk, .. } = self.limits;
-        let rows = logits[0].as_mut_slice::<f32>()?.chunks_mut(prefill_chunk.saturating_mul(vocabulary));
-        for (index, (chunk, rows)) in tokens.chunks(prefill_chunk).zip(rows).enumerate() {
+        for (index, chunk) in tokens.chunks(self.limits.prefill_chunk).enumerate() {
             step.clear();
-            step.push_sequence(chunk, index * prefill_chunk, &pages, 0..chunk.len());
-            let shape = [chunk.len(), vocabulary];
-            let outputs = &mut [TensorViewMut::new(rows, &shape)?];
-            step.with_inputs(|inputs| control.run(program, inputs, outputs, &mut *state))?;
+            step.push_sequence(chunk, index * self.limits.prefill_chunk, &pages, 0..chunk.len());
+            step.with_inputs(|inputs| run(inputs, &mut *state))?;
         }
         Ok(())
     }
@@ -120,6 +164,20 @@ impl Linked for Decoder {
         Ok(vec![Tensor::from_storage(DType::F32, &shape, logits)?])
     }
 
+    fn call_resident(&self, ordinal: usize, arguments: &[Tensor], checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        let copies = arguments.iter().map(Tensor::on_host).collect::<Result<Vec<_>>>()?;
+        let views = copies.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
+        let (shape, mut parts) = (self.check(ordinal, &views)?, Vec::new());
+        if ordinal != MAIN {
+            return self.state.take(checkpoint, |state| self.program.run_resident(arguments, &mut **state, checkpoint));
+        }
+        self.in_chunks(&views[0], |inputs, state| {
+            let inputs = inputs.iter().map(TensorView::to_tensor).collect::<Result<Vec<_>>>()?;
+            self.program.run_resident(&inputs, state, checkpoint).map(|logits| parts.extend(logits))
+        })?;
+        if parts.len() == 1 { Ok(parts) } else { Ok(vec![self.backend.join(&parts, &shape)?]) }
+    }
+
     fn call_into(
         &self,
         (ordinal, signature): (usize, &Signature),
@@ -127,7 +185,10 @@ impl Linked for Decoder {
         results: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
-        signature.results[0].check_room(&results[0], DType::F32, &self.check(ordinal, arguments)?)?;
+        let shape = self.check(ordinal, arguments)?;
+        if ordinal != SAMPLE {
+            signature.results[0].check_room(&results[0], DType::F32, &shape)?;
+        }
         self.run(ordinal, arguments, results, control)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use hotshoe_graph::{PAGE_TOKENS, Step};
+use hotshoe_graph::{Draws, PAGE_TOKENS, Step};
 use hotshoe_runtime::{Checkpoint, Context, Control, Function};
-use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorViewMut, bail, ensure};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorViewMut, bail, ensure, error};
 
 use crate::{
     pages::{PageTable, SequenceId},
@@ -36,21 +36,37 @@ impl Limits {
 pub struct Engine {
     limits: Limits,
     context: Arc<Context>,
+    functions: Functions,
     /// Apart from the runner and never locked across a step, so that a request can end without waiting for a turn.
     pages: Mutex<PageTable>,
-    runner: Turns<Runner>,
+    /// The arguments of the step whose turn it is.
+    runner: Turns<Step>,
 }
 
-struct Runner {
-    function: Function,
-    step: Step,
+/// Those of a [`Decoder`](crate::Decoder) that an [`Engine`] calls, and that nothing else may.
+pub struct Functions {
+    /// `step`.
+    pub step: Function,
+    /// `sample`, if tokens are to be chosen on the device.
+    pub sample: Option<Function>,
+    /// `main`, if [`Engine::logits`] are to stay on the device.
+    pub resident: Option<Function>,
+}
+
+/// What a run of a sequence gives.
+pub(crate) enum Outcome<'a> {
+    /// The rows of its last few tokens.
+    Logits(&'a mut [f32]),
+    /// What [`Sample`](hotshoe_graph::Sample) makes of the last row.
+    Token(&'a Draws, &'a mut i32),
 }
 
 impl Engine {
-    /// `function` is the `step` of a [`Decoder`](crate::Decoder) in `context`, which nothing else may call.
-    pub fn new(context: Arc<Context>, function: Function, limits: Limits) -> Arc<Self> {
-        let runner = Turns::new("generator", Runner { function, step: Step::default() });
-        Arc::new(Self { limits, context, pages: Mutex::new(PageTable::new(limits.pages() as u32)), runner })
+    /// `functions` are those of a module in `context`.
+    pub fn new(context: Arc<Context>, functions: Functions, limits: Limits) -> Arc<Self> {
+        let (runner, pages) =
+            (Turns::new("generator", Step::default()), Mutex::new(PageTable::new(limits.pages() as u32)));
+        Arc::new(Self { limits, context, functions, pages, runner })
     }
 
     /// The logits after each of `tokens`, as float32 `[tokens, vocabulary]`. The reusable prefix is left as it is.
@@ -59,9 +75,13 @@ impl Engine {
         self.check_tokens("token_ids", tokens)?;
         let (count, context) = (tokens.len(), self.limits.context);
         ensure!(count <= context, InvalidArgument, "token_ids has {count} tokens, but the context holds {context}");
+        if let Some(main) = &self.functions.resident {
+            let ids = Tensor::from_vec(tokens.iter().map(|&id| id as i32).collect(), &[count])?;
+            return Ok(self.context.call_resident(main, &[ids], checkpoint)?.swap_remove(0));
+        }
         let shape = [count, self.limits.vocabulary];
         let storage = Storage::filled(DType::F32.byte_len(&shape)?, |bytes| {
-            Sequence::open(self, false).run(tokens, bytemuck::cast_slice_mut(bytes), checkpoint)
+            Sequence::open(self, false).run(tokens, Outcome::Logits(bytemuck::cast_slice_mut(bytes)), checkpoint)
         })?;
         Tensor::from_storage(DType::F32, &shape, storage)
     }
@@ -79,6 +99,10 @@ impl Engine {
 
     pub(crate) fn limits(&self) -> Limits {
         self.limits
+    }
+
+    pub(crate) fn samples_on_device(&self) -> bool {
+        self.functions.sample.is_some()
     }
 
     pub(crate) fn check_tokens(&self, name: &str, tokens: &[u32]) -> Result<()> {
@@ -110,28 +134,28 @@ impl Sequence {
         self.cached_tokens.unwrap_or(0)
     }
 
-    /// Runs whichever of `tokens` are not stored, and fills `logits` with the rows of the last few.
+    /// Runs whichever of `tokens` are not stored, and fills `outcome`.
     ///
     /// `tokens` is the whole sequence. It must extend the last call's by at least the rows asked for.
     /// All steps share one turn, so a request always gains a token before another can take its pages.
-    pub fn run(&mut self, tokens: &[u32], mut logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
+    pub fn run(&mut self, tokens: &[u32], mut outcome: Outcome, checkpoint: Checkpoint) -> Result<()> {
         let engine = &*self.engine;
         let Limits { vocabulary, prefill_chunk, .. } = engine.limits;
-        let first_wanted = tokens.len() - logits.len() / vocabulary;
+        let first_wanted =
+            tokens.len() - if let Outcome::Logits(logits) = &outcome { logits.len() / vocabulary } else { 1 };
         engine.check_open().and_then(|()| checkpoint())?;
-        engine.runner.take(checkpoint, |runner| {
+        engine.runner.take(checkpoint, |step| {
             if self.shares_prefix && self.cached_tokens.is_none() {
                 self.cached_tokens = Some(lock(&engine.pages).inherit(self.id, &tokens[..first_wanted]));
             }
             let mut position = lock(&engine.pages).stored(self.id);
             for chunk in tokens[position..].chunks(prefill_chunk) {
                 let wanted = first_wanted.saturating_sub(position).min(chunk.len())..chunk.len();
-                let rows = logits.split_off_mut(..wanted.len() * vocabulary).expect("the rows add up to `logits`");
-                runner.step.clear();
+                step.clear();
                 let mut pages = lock(&engine.pages);
-                runner.step.push_sequence(chunk, position, pages.reserve(self.id, position + chunk.len())?, wanted);
+                step.push_sequence(chunk, position, pages.reserve(self.id, position + chunk.len())?, wanted);
                 drop(pages);
-                runner.run_step(engine, rows, checkpoint)?;
+                engine.run_step(step, &mut outcome, checkpoint)?;
                 lock(&engine.pages).commit(self.id, chunk);
                 position += chunk.len();
             }
@@ -146,12 +170,25 @@ impl Drop for Sequence {
     }
 }
 
-impl Runner {
-    fn run_step(&self, engine: &Engine, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
-        let shape = [self.step.logit_rows(), engine.limits.vocabulary];
-        let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], Control { checkpoint, profiles: None });
-        let ran = self.step.with_inputs(|inputs| engine.context.call_into(&self.function, inputs, results, &control));
+impl Engine {
+    /// Fills the next part of `outcome`.
+    fn run_step(&self, step: &Step, outcome: &mut Outcome, checkpoint: Checkpoint) -> Result<()> {
+        let (shape, control) = ([step.logit_rows(), self.limits.vocabulary], Control { checkpoint, profiles: None });
+        let ran = step.with_inputs(|inputs| {
+            let logits = match outcome {
+                Outcome::Logits(rest) => rest.split_off_mut(..shape[0] * shape[1]).unwrap_or_default(),
+                Outcome::Token(..) if shape[0] == 0 => &mut [],
+                Outcome::Token(draws, token) => {
+                    let sample =
+                        self.functions.sample.as_ref().ok_or_else(|| error!(Internal, "there is no sampler"))?;
+                    let results = &mut [TensorViewMut::new(std::slice::from_mut(*token), &[1])?];
+                    return draws
+                        .with_inputs(inputs, |inputs| self.context.call_into(sample, inputs, results, &control));
+                }
+            };
+            self.context.call_into(&self.functions.step, inputs, &mut [TensorViewMut::new(logits, &shape)?], &control)
+        });
         // Where closing ended the step, the user closed a generator and knows nothing of its context.
-        ran.or_else(|error| engine.check_open().and(Err(error)))
+        ran.or_else(|error| self.check_open().and(Err(error)))
     }
 }

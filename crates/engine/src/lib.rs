@@ -17,6 +17,6 @@ mod turns;
 
 pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
 pub use decoder::Decoder;
-pub use engine::{Engine, Limits};
+pub use engine::{Engine, Functions, Limits};
 pub use options::GenerateOptions;
 pub use stream::{Interrupt, Request, Stream};

@@ -6,7 +6,9 @@ use hotshoe_tensor::{Result, bail, ensure};
 use hotshoe_text::{TextStream, Tokenizer};
 
 use crate::{
-    Chunk, Completion, Engine, FinishReason, GenerateOptions, TokenLogprobs, Usage, engine::Sequence, sampler::Sampler,
+    Chunk, Completion, Engine, FinishReason, GenerateOptions, TokenLogprobs, Usage,
+    engine::{Outcome, Sequence},
+    sampler::Sampler,
 };
 
 /// Asked on the calling thread between ops and while a request waits for its turn. An error ends the request.
@@ -45,8 +47,8 @@ struct Generation {
     prompt_tokens: usize,
     /// The length that `tokens` may reach.
     limit: usize,
-    /// One row, for the last of `tokens`.
-    logits: Vec<f32>,
+    /// One row, for the last of `tokens`, unless the device chooses. It does not where log-probabilities are wanted.
+    logits: Option<Vec<f32>>,
     text: String,
     logprobs: Option<Vec<TokenLogprobs>>,
 }
@@ -88,7 +90,7 @@ impl Engine {
             tokens,
             prompt_tokens,
             limit: prompt_tokens.saturating_add(options.max_tokens.unwrap_or(context)).min(context),
-            logits: vec![0.0; vocabulary],
+            logits: (!self.samples_on_device() || options.logprobs.is_some()).then(|| vec![0.0; vocabulary]),
             text: String::new(),
             logprobs: options.logprobs.map(|_| Vec::new()),
         }))))
@@ -133,8 +135,21 @@ impl Generation {
 
     /// The token goes through the model only when the one after it is wanted.
     fn next_token(&mut self) -> Result<u32> {
-        self.sequence.run(&self.tokens, &mut self.logits, &*self.interrupt)?;
-        let (token, logprobs) = self.sampler.sample(&self.tokens, &mut self.logits)?;
+        let (token, logprobs) = match &mut self.logits {
+            Some(logits) => {
+                self.sequence.run(&self.tokens, Outcome::Logits(logits), &*self.interrupt)?;
+                self.sampler.sample(&self.tokens, logits)?
+            }
+            None => {
+                let mut chosen = 0;
+                self.sequence.run(
+                    &self.tokens,
+                    Outcome::Token(self.sampler.draws(&self.tokens), &mut chosen),
+                    &*self.interrupt,
+                )?;
+                (Sampler::accept(chosen)?, None)
+            }
+        };
         self.tokens.push(token);
         if let Some(all) = &mut self.logprobs {
             all.extend(logprobs);

@@ -195,6 +195,40 @@ impl Graph {
         Ok(Bindings(sizes.into_iter().map(Option::unwrap_or_default).collect()))
     }
 
+    /// [`bind`](Self::bind), for a call that is to make its own results.
+    pub fn bind_arguments(&self, inputs: &[Tensor]) -> Result<Bindings> {
+        let (given, wanted) = (inputs.len(), self.inputs.len());
+        ensure!(given == wanted, InvalidArgument, "got {given} arguments, but wanted {wanted}");
+        let mut sizes = vec![None; self.symbols.len()];
+        for ((name, id), input) in self.inputs().zip(inputs) {
+            self.unify(name, id, input.dtype(), input.shape(), &mut sizes)?;
+        }
+        Ok(Bindings(sizes.into_iter().map(Option::unwrap_or_default).collect()))
+    }
+
+    /// A call in which every symbol has this size.
+    pub fn bind_all(&self, size: usize) -> Bindings {
+        Bindings(vec![size; self.symbols.len()])
+    }
+
+    /// The symbols that size a computed value. The others are only the lengths of *lists*, such as the page table.
+    pub fn sizing_dims(&self) -> Vec<Dim> {
+        let mut dims = Vec::new();
+        for dim in self.nodes.iter().flat_map(|node| &node.outputs).flat_map(|&id| &self.value(id).ty.shape) {
+            if matches!(dim, Dim::Symbolic(_)) && !dims.contains(dim) {
+                dims.push(*dim);
+            }
+        }
+        dims
+    }
+
+    /// `bindings` with the length of each [list](Self::sizing_dims) changed by `widen`.
+    pub fn widen_lists(&self, bindings: &Bindings, widen: impl Fn(usize) -> usize) -> Bindings {
+        let (sizing, sizes) = (self.sizing_dims(), bindings.0.iter().enumerate());
+        let is_list = |index| !sizing.contains(&Dim::Symbolic(Symbol(index)));
+        Bindings(sizes.map(|(index, &size)| if is_list(index) { widen(size) } else { size }).collect())
+    }
+
     /// Matches one tensor to its declared type. The first use of a symbol fixes its size.
     fn unify(&self, name: &str, id: ValueId, dtype: DType, shape: &[usize], sizes: &mut [Option<usize>]) -> Result<()> {
         let ty = &self.value(id).ty;

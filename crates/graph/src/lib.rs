@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod draws;
 mod graph;
 mod op;
 pub mod passes;
@@ -17,10 +18,11 @@ mod verify;
 mod view;
 
 pub use builder::Builder;
+pub use draws::{Draw, Draws};
 pub use graph::{Graph, KvLayer, Node, Source, StateId, Value, ValueId, WeightName};
 pub use op::{
     Activation, Attention, Binary, Conv, Epilogue, IntegerMatMul, Op, PAGE_TOKENS, PagedAttention, Projection,
-    RopePairing, Unary, Window,
+    RopePairing, Sample, Unary, Window,
 };
 pub use step::{Step, StepValues};
 pub use types::{Bindings, Dim, Symbol, ValueType};

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use crate::{Device, cuda};
+use crate::{Device, cuda, gpu};
 
 /// A device, as [`devices`] lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,9 @@ pub struct DeviceInfo {
     pub memory: Option<u64>,
 }
 
-/// The CPU, and then each CUDA device. Without a usable driver there are none of those; asking for one says why.
+/// The CPU, each GPU adapter, and each CUDA device.
+///
+/// Without a usable driver a kind has none; asking for one says why.
 pub fn devices() -> Vec<DeviceInfo> {
     let name = linux_fact("/proc/cpuinfo", "model name").unwrap_or_else(|| env::consts::ARCH.into());
     let kibibytes = linux_fact("/proc/meminfo", "MemTotal").and_then(|text| text.strip_suffix(" kB")?.parse().ok());
@@ -24,7 +26,7 @@ pub fn devices() -> Vec<DeviceInfo> {
     let cuda = cuda::backend::devices().unwrap_or_default().into_iter().enumerate();
     let cuda =
         cuda.map(|(index, (name, memory))| DeviceInfo { device: Device::Cuda(index), name, memory: Some(memory) });
-    [cpu].into_iter().chain(cuda).collect()
+    [cpu].into_iter().chain(gpu::devices()).chain(cuda).collect()
 }
 
 /// The value in the first line of the form `key: value`.

@@ -11,8 +11,8 @@ use hotshoe_models::GenerationDefaults;
 use hotshoe_tensor::ensure;
 
 use crate::{
-    Backend, ChatOptions, Completion, EncodeOptions, GenerateOptions, Message, Model, Progress, Prompt, Result,
-    Settings, Stream, Tensor, Tokenizer,
+    Activations, Backend, ChatOptions, Completion, EncodeOptions, GenerateOptions, Message, Model, Progress, Prompt,
+    Result, Settings, Stream, Tensor, Tokenizer,
     load::{Loaded, load},
 };
 
@@ -43,11 +43,15 @@ pub struct Info {
     pub architecture: &'static str,
     /// The encoding that most of the weights run in, such as `q8_0`.
     pub weights: String,
+    /// The precision between ops.
+    pub activations: Activations,
     /// The back end.
     pub backend: Backend,
+    /// Where tokens are chosen. A request for log-probabilities is sampled on the CPU regardless.
+    pub sampler_backend: Backend,
     /// The name of the device.
     pub device: String,
-    /// The instruction set that the kernels use.
+    /// The instruction set that the kernels use, or a GPU's interface.
     pub isa: &'static str,
     /// The most threads that a step uses.
     pub threads: usize,
@@ -61,6 +65,14 @@ pub struct Info {
     pub cache_path: Option<PathBuf>,
     /// Why the cache is off, or why an entry that was there had to be built again.
     pub cache_reason: Option<String>,
+    /// The same three for the program cache, which only a GPU has.
+    pub program_cache: &'static str,
+    /// Its entry.
+    pub program_cache_path: Option<PathBuf>,
+    /// Why it is off or was built again.
+    pub program_cache_reason: Option<String>,
+    /// Whether the setting of this name is honoured.
+    pub benchmark: bool,
 }
 
 impl Generator {

@@ -27,6 +27,7 @@ mod convert;
 pub mod cuda;
 mod devices;
 mod generator;
+mod gpu;
 #[cfg(feature = "hub")]
 mod hub;
 mod load;
@@ -45,9 +46,9 @@ pub use devices::{DeviceInfo, devices};
 pub use generator::{Generator, Info};
 pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
 pub use hotshoe_runtime::{
-    Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder, Driver, Function,
-    Invocation, KvCacheType, ParameterSpec, Policy, Settings, Signature, TensorSpec, WeightType as Weights,
-    set_warning_handler,
+    Activations, Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder,
+    CachePlan, CompileOptions, Driver, Function, GpuSettings, Invocation, KvCacheType, ParameterSpec, Policy, Settings,
+    Signature, TensorSpec, WarningKind, WeightType as Weights, set_warning_handler,
 };
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};
@@ -63,6 +64,6 @@ pub use parameters::{
 };
 pub use progress::{Progress, Stage};
 pub use prompt::Prompt;
-pub use resolve::{CompileOptions, Resolve};
+pub use resolve::Resolve;
 pub use tensor::{RawParts, Tensor};
 pub use tokenizer::Tokenizer;

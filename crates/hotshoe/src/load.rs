@@ -1,19 +1,19 @@
 //! From a model's files to an engine that is ready to run, in a context of its own.
 
 use std::{
-    collections::HashMap,
     mem,
     sync::{Arc, OnceLock},
     thread,
 };
 
-use hotshoe_engine::Engine;
+use hotshoe_engine::{Engine, Functions};
 use hotshoe_models::GenerationDefaults;
+use hotshoe_runtime::Definition;
 use hotshoe_tensor::{ErrorKind, Result, ensure, error};
 use hotshoe_text::Tokenizer;
 
 use crate::{
-    Context, Info, Instance, Model, Module, Policy, Progress, Settings,
+    Backend, CompileOptions, Context, Info, Instance, Model, Module, Policy, Progress, Settings,
     model::{Files, Needs},
     modules::{LanguageDefinition, onnx_files},
     progress::Report,
@@ -38,9 +38,10 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
         Unsupported,
         "{model} is an ONNX model, which opens as a Module; generating text needs safetensors or GGUF weights"
     );
-    let definition = Arc::new(LanguageDefinition::open_for(model, &files, settings)?);
-    let (options, limits) = definition.resolve(settings)?;
-    let encoding = definition.weights(&options, &HashMap::new())?.main_encoding();
+    let definition = LanguageDefinition::open_for(model, &files, settings)?;
+    let options = CompileOptions::resolve(settings, &definition.facts(settings)?, &instance.backend.machine())?;
+    let (limits, sampler_backend) = (definition.limits(&options), options.sampler_backend.unwrap_or(options.backend));
+    let definition = Arc::new(if sampler_backend == Backend::Gpu { definition.with_sampler() } else { definition });
 
     let context = Context::new(&instance, &Policy::default())?;
     let module = Module(hotshoe_runtime::Module::new(definition.clone(), model.to_string(), None, None)?);
@@ -63,7 +64,7 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
             // Without the thread, this one builds it.
             drop(thread::Builder::new().spawn_scoped(scope, tokenizer));
         }
-        context.register_modules_with_progress(&[module], &|progress: Progress| {
+        context.register_modules_with_progress(std::slice::from_ref(&module), &|progress: Progress| {
             if progress.total > 0 {
                 check_tokenizer()?;
             }
@@ -76,19 +77,27 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
     // No other context will register this module, so its files can go.
     *definition.index() = Default::default();
 
-    let ((device, isa), cache) = (instance.device, context.0.cache_report(&step)?);
+    let [cache, programs] = context.0.cache_reports(&step)?;
+    let resident = module.lookup_function_by_name("main").filter(|_| options.gpu().external_tensors);
+    let functions = Functions { step, sample: module.lookup_function_by_name("sample"), resident };
     let info = Info {
         architecture: definition.architecture,
-        weights: encoding.map(|encoding| encoding.to_string()).unwrap_or_default(),
+        weights: options.main_weights.unwrap_or_default(),
+        activations: options.activations,
         backend: options.backend,
-        device,
-        isa,
+        sampler_backend,
+        device: options.device,
+        isa: options.isa,
         threads: options.threads,
         context: limits.context,
         vocabulary: limits.vocabulary,
         cache: cache.outcome,
         cache_path: cache.path,
         cache_reason: cache.reason,
+        program_cache: programs.outcome,
+        program_cache_path: programs.path,
+        program_cache_reason: programs.reason,
+        benchmark: options.benchmark,
     };
-    Ok(Loaded { engine: Engine::new(context.0, step, limits), tokenizer, defaults, info })
+    Ok(Loaded { engine: Engine::new(context.0, functions, limits), tokenizer, defaults, info })
 }

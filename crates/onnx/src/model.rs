@@ -3,14 +3,11 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hotshoe_runtime::{
-    Definition, FunctionSpec, Linked, Linking, Origin, ParameterSpec, Settings, TensorSpec, common_options,
+    Definition, FunctionSpec, Linked, Linking, ModelFacts, Origin, ParameterSpec, Settings, TensorSpec,
 };
 use hotshoe_tensor::{Result, Tensor};
 
-use crate::{
-    operators::Operator,
-    run::{Session, check_settings},
-};
+use crate::{operators::Operator, run::Session};
 
 /// An open ONNX file. Its one function is `main`.
 #[derive(Clone)]
@@ -122,12 +119,11 @@ impl Definition for OnnxModel {
         &self.0.parameters
     }
 
-    fn origin(&self) -> Option<&Origin> {
-        Some(&self.0.origin)
-    }
-
-    fn options(&self, settings: &Settings) -> Result<Vec<(&'static str, String)>> {
-        check_settings(settings).map(|()| common_options(settings))
+    fn facts(&self, settings: &Settings) -> Result<ModelFacts> {
+        Ok(ModelFacts {
+            origin: Some(self.0.origin.clone()),
+            ..ModelFacts::of(self.functions(), self.parameters(), settings)?
+        })
     }
 
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>> {

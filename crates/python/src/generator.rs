@@ -84,6 +84,8 @@ impl Generator {
         dict.set_item("architecture", info.architecture)?;
         dict.set_item("weights", info.weights)?;
         dict.set_item("backend", info.backend.name())?;
+        dict.set_item("sampler_backend", info.sampler_backend.name())?;
+        dict.set_item("activations", info.activations.name())?;
         dict.set_item("device", info.device)?;
         dict.set_item("isa", info.isa)?;
         dict.set_item("threads", info.threads)?;
@@ -92,6 +94,10 @@ impl Generator {
         dict.set_item("cache", info.cache)?;
         dict.set_item("cache_path", info.cache_path.map(|path| path.into_os_string()))?;
         dict.set_item("cache_reason", info.cache_reason)?;
+        dict.set_item("program_cache", info.program_cache)?;
+        dict.set_item("program_cache_path", info.program_cache_path.map(|path| path.into_os_string()))?;
+        dict.set_item("program_cache_reason", info.program_cache_reason)?;
+        dict.set_item("benchmark", info.benchmark)?;
         Ok(dict)
     }
 

@@ -30,7 +30,7 @@ mod _hotshoe {
     #[pymodule_export]
     use crate::{
         generator::Generator,
-        settings::{CacheFile, normalize_settings, resolve_settings},
+        settings::{CacheFile, check_gpu_settings, normalize_settings, resolve_settings},
         stream::Stream,
         tensor::Tensor,
         tokenizer::Tokenizer,

@@ -5,31 +5,35 @@ use std::{
     io::{self, Write},
 };
 
+use hotshoe::WarningKind;
 use pyo3::prelude::*;
+
+type Warnings = Vec<(WarningKind, String)>;
 
 thread_local! {
     /// `None` outside [`collect`].
-    static COLLECTED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+    static COLLECTED: RefCell<Option<Warnings>> = const { RefCell::new(None) };
 }
 
 /// An invocation's worker, and the command line, have no Python caller to tell.
-pub fn handle(message: &str) {
+pub fn handle(kind: WarningKind, message: &str) {
     COLLECTED.with_borrow_mut(|collected| match collected {
-        Some(collected) => collected.push(message.into()),
+        Some(collected) => collected.push((kind, message.into())),
         None => drop(writeln!(io::stderr(), "warning: {message}")),
     });
 }
 
 /// Runs `work`, and gives the warnings that it caused on this thread.
-pub fn collect<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+pub fn collect<T>(work: impl FnOnce() -> T) -> (T, Warnings) {
     let outer = COLLECTED.replace(Some(Vec::new()));
     (work(), COLLECTED.replace(outer).unwrap_or_default())
 }
 
 /// Fails if the program's filters turn one into an error.
-pub fn issue(py: Python, messages: Vec<String>) -> PyResult<()> {
-    for message in messages {
-        py.import("warnings")?.call_method1("warn", (message, crate::class(py, "CacheWarning")?))?;
+pub fn issue(py: Python, messages: Warnings) -> PyResult<()> {
+    for (kind, message) in messages {
+        let category = if kind == WarningKind::Fallback { "FallbackWarning" } else { "CacheWarning" };
+        py.import("warnings")?.call_method1("warn", (message, crate::class(py, category)?))?;
     }
     Ok(())
 }

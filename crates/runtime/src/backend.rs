@@ -3,18 +3,21 @@
 use std::{any::Any, sync::Arc};
 
 use hotshoe_graph::Graph;
-use hotshoe_tensor::{Result, TensorView, TensorViewMut, error};
+use hotshoe_tensor::{Memory, Result, Storage, Tensor, TensorView, TensorViewMut, bail, error};
 
-use crate::{CompileOptions, Weights};
+use crate::{CompileOptions, Machine, Weights};
 
 /// Told the bytes done and the bytes in all, on the calling thread. An error ends the work with that error.
 pub type Progress<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
 
-/// Asked once before each op, on the calling thread, so it must be cheap. An error ends the call with that error.
+/// Asked between ops, or while a GPU works, on the calling thread, so it must be cheap. Its error ends the call.
 pub type Checkpoint<'a> = &'a dyn Fn() -> Result<()>;
 
 /// A device that can compile graphs.
 pub trait Backend: Send + Sync {
+    /// What settings are resolved against.
+    fn machine(&self) -> Machine;
+
     /// Binds each op to a kernel and takes the weights into the back end's own memory and layout.
     fn compile(
         &self,
@@ -24,9 +27,30 @@ pub trait Backend: Send + Sync {
         progress: Progress,
     ) -> Result<Arc<dyn Program>>;
 
-    /// The device that it packs weights for, and the version of their layout. Without them nothing is cached.
-    fn layout(&self) -> Option<(String, u32)> {
+    /// The back end of the CPU that drives this device, unless this is that one. The defaults below are a CPU's.
+    fn host(&self) -> Option<Arc<dyn Backend>> {
         None
+    }
+
+    /// Whether a tensor is in memory that [`allocate_local`](Self::allocate_local) or
+    /// [`allocate_visible`](Self::allocate_visible) set aside for a device other than the CPU.
+    fn holds(&self, _tensor: &Tensor) -> bool {
+        false
+    }
+
+    /// Zero bytes in the device's own memory.
+    fn allocate_local(&self, len: usize) -> Result<Memory> {
+        self.allocate_visible(len).map(Memory::Host)
+    }
+
+    /// Zero bytes of host memory that the device can read.
+    fn allocate_visible(&self, len: usize) -> Result<Storage> {
+        Storage::filled(len, |_| Ok(()))
+    }
+
+    /// A new tensor in the memory of a device other than the CPU, of `parts` end to end.
+    fn join(&self, _parts: &[Tensor], _shape: &[usize]) -> Result<Tensor> {
+        bail!(Internal, "the CPU has no memory of its own")
     }
 }
 
@@ -37,6 +61,21 @@ pub trait Program: Send + Sync {
 
     /// Runs the graph to its end. After an error the positions that this call was to store hold anything.
     fn run(&self, call: Call) -> Result<()>;
+
+    /// [`run`](Self::run), with each op finished before the checkpoint is asked for the next, and asked no other time.
+    fn run_op_by_op(&self, call: Call) -> Result<()> {
+        self.run(call)
+    }
+
+    /// [`run`](Self::run), for arguments that are on the device or are dense on the host. The results stay there.
+    fn run_resident(&self, _inputs: &[Tensor], _state: &mut dyn State, _checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        bail!(Internal, "the CPU has no memory of its own")
+    }
+
+    /// The places of the nodes that the device leaves to the CPU.
+    fn nodes_on_host(&self) -> Vec<usize> {
+        Vec::new()
+    }
 }
 
 /// The state that a graph declares, in the layout of the program that made it, and the working memory of a call.

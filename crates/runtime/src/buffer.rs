@@ -11,6 +11,8 @@ choice! {
     Driver for "driver" {
         /// This machine's processor.
         Cpu = "cpu",
+        /// A GPU, through Vulkan, Metal or DX12.
+        Gpu = "gpu",
         /// The plain interpreter that defines every op: slow, and simple enough to trust.
         Reference = "reference",
     }

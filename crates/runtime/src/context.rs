@@ -13,8 +13,8 @@ use hotshoe_params::Provider;
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, ensure, error};
 
 use crate::{
-    Backend, CachePlan, CacheReport, Checkpoint, Control, Dependency, Function, Invocation, Linked, Linking, Module,
-    Policy, Settings, WeightCache, lock, module::ModelModule, queue::Queue, supply::supply,
+    Backend, CacheReport, Checkpoint, CompileOptions, Control, Dependency, Function, Invocation, Keepsakes, Linked,
+    Linking, Module, Policy, Settings, lock, module::ModelModule, queue::Queue, supply::supply,
 };
 
 /// Told a module's name, the bytes of its weights that are packed, and the bytes in all.
@@ -46,7 +46,8 @@ struct Registered {
 #[derive(Clone)]
 struct Link {
     functions: Arc<dyn Linked>,
-    cache: Arc<WeightCache>,
+    options: Arc<CompileOptions>,
+    keepsakes: Keepsakes,
 }
 
 impl Context {
@@ -62,6 +63,11 @@ impl Context {
     /// Differs from that of every other context in this process.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// What runs its functions.
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
     /// Links `modules` in order and adds them all, or fails and adds none.
@@ -98,6 +104,22 @@ impl Context {
     pub fn call(&self, function: &Function, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
         self.run(function, arguments, control, |linked, arguments, control| {
             linked.call(function.ordinal, arguments, control)
+        })
+    }
+
+    /// [`call`](Self::call) on a GPU, for arguments that are there or are dense on the host. The results stay there.
+    pub fn call_resident(
+        &self,
+        function: &Function,
+        arguments: &[Tensor],
+        checkpoint: Checkpoint,
+    ) -> Result<Vec<Tensor>> {
+        let _running = self.enter()?;
+        let linked = self.linked(function)?.functions;
+        let types = arguments.iter().map(|argument| (argument.dtype(), argument.shape()));
+        function.signature().check_arguments(types).map_err(|error| error.within(function))?;
+        catch_panic(|| {
+            linked.call_resident(function.ordinal, arguments, &|| self.check_open().and_then(|()| checkpoint()))
         })
     }
 
@@ -144,14 +166,20 @@ impl Context {
         self.linked(function).map(drop)
     }
 
-    /// The settings that `function` runs with, each default filled in, by name.
-    pub fn options(&self, function: &Function) -> Result<Vec<(&'static str, String)>> {
-        function.model.definition.options(self.settings_of(&function.model))
+    /// The settings that `function` runs with.
+    pub fn options(&self, function: &Function) -> Result<Arc<CompileOptions>> {
+        Ok(self.linked(function)?.options)
     }
 
-    /// What the weight cache has done for the module of `function`.
-    pub fn cache_report(&self, function: &Function) -> Result<CacheReport> {
-        Ok(self.linked(function)?.cache.report())
+    /// What the weight cache and the program cache have done for the module of `function`.
+    pub fn cache_reports(&self, function: &Function) -> Result<[CacheReport; 2]> {
+        let Keepsakes { weights, programs, .. } = self.linked(function)?.keepsakes;
+        Ok([weights.report(), programs.report()])
+    }
+
+    /// As [`Linked::host_operators`].
+    pub fn host_operators(&self, function: &Function) -> Result<Vec<String>> {
+        Ok(self.linked(function)?.functions.host_operators().into())
     }
 
     /// Aborts what is in flight and frees the modules, each as its last call returns. Every later call fails.
@@ -169,24 +197,17 @@ impl Context {
         Ok(())
     }
 
-    fn settings_of<'a>(&'a self, model: &'a ModelModule) -> &'a Settings {
-        model.settings.as_ref().unwrap_or(&self.settings)
-    }
-
     fn link(&self, model: &ModelModule, providers: &[Provider], progress: LinkProgress) -> Result<Link> {
         let progress = &|done, total| self.check_open().and_then(|()| progress(&model.name, done, total));
         let link = || {
             let supplied = supply(model, providers, &|| progress(0, 0))
                 .map_err(|error| error.within(format_args!("module `{}`", model.name)))?;
-            let (backend, settings) = (self.backend.clone(), self.settings_of(model));
-            let plan = model.definition.origin().map(|origin| CachePlan::new(origin, &*backend, settings));
-            let cache = Arc::new(match plan.transpose()? {
-                Some(plan) if supplied.is_empty() => WeightCache::new(plan),
-                Some(_) => WeightCache::off("a provider supplies weights"),
-                None => WeightCache::off("the weights come from no file"),
-            });
-            let linking = Linking { backend, settings, supplied, cache: cache.clone(), progress };
-            Ok(Link { functions: model.definition.link(linking)?.into(), cache })
+            let (backend, settings) = (self.backend.clone(), model.settings.as_ref().unwrap_or(&self.settings));
+            let options =
+                Arc::new(CompileOptions::resolve(settings, &model.definition.facts(settings)?, &backend.machine())?);
+            let keepsakes = Keepsakes::new(&options, supplied.is_empty());
+            let linking = Linking { backend, options: &options, supplied, keepsakes: keepsakes.clone(), progress };
+            Ok(Link { functions: model.definition.link(linking)?.into(), options, keepsakes })
         };
         catch_panic(link)
     }

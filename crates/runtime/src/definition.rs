@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut};
+use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut, bail};
 
-use crate::{Backend, Control, Origin, Progress, Settings, WeightCache, default_threads};
+use crate::{Backend, Checkpoint, CompileOptions, Control, Encoding, Keepsakes, ModelFacts, Progress, Settings};
 
 /// What a signature says of one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct Signature {
 }
 
 /// One function of a module.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionSpec {
     /// Its name within the module.
     pub name: String,
@@ -66,41 +66,43 @@ pub trait Definition: Send + Sync {
     /// Its weights.
     fn parameters(&self) -> &[ParameterSpec];
 
-    /// The files that its weights come from. Without them it is not cached.
-    fn origin(&self) -> Option<&Origin> {
-        None
+    /// What `settings` are resolved against.
+    fn facts(&self, settings: &Settings) -> Result<ModelFacts> {
+        ModelFacts::of(self.functions(), self.parameters(), settings)
     }
 
     /// Compiles it for one context.
     fn link(&self, linking: Linking) -> Result<Box<dyn Linked>>;
-
-    /// The settings that apply to it, by name and with each default filled in, for people to read.
-    fn options(&self, settings: &Settings) -> Result<Vec<(&'static str, String)>> {
-        Ok(common_options(settings))
-    }
 }
 
-/// The [options](Definition::options) that every model has.
-pub fn common_options(settings: &Settings) -> Vec<(&'static str, String)> {
-    vec![
-        ("weights", settings.weights.map_or("as stored", |weights| weights.name()).into()),
-        ("quantize_activations", settings.quantize_activations.to_string()),
-        ("threads", settings.threads.unwrap_or_else(default_threads).to_string()),
-        ("fuse", settings.fuse.to_string()),
-    ]
+impl ModelFacts {
+    /// What signatures and parameters tell. Any matrix of floats is taken to be one that `weights=` converts.
+    pub fn of(functions: &[FunctionSpec], parameters: &[ParameterSpec], settings: &Settings) -> Result<Self> {
+        let bytes = |ParameterSpec { dtype, shape, .. }: &ParameterSpec| {
+            let asked = settings.weights.filter(|_| shape.len() == 2 && dtype.is_float());
+            let dtype = asked.map_or(*dtype, |asked| Encoding::choose(asked, *dtype, shape[1], false).dtype());
+            Ok(dtype.byte_len(shape)? as u64)
+        };
+        let specs = functions
+            .iter()
+            .flat_map(|function| function.signature.arguments.iter().chain(&function.signature.results));
+        let (weight_bytes, tensors) =
+            (parameters.iter().map(bytes).sum::<Result<_>>()?, specs.map(|spec| spec.name.clone()).collect());
+        Ok(Self { weight_bytes, tensors, ..Self::default() })
+    }
 }
 
 /// What a context gives a module as it registers it.
 pub struct Linking<'a> {
     /// The device.
     pub backend: Arc<dyn Backend>,
-    /// How to run. A setting that cannot apply to the module is refused.
-    pub settings: &'a Settings,
+    /// How to run.
+    pub options: &'a CompileOptions,
     /// The weights that replace the model's own, by key. They fit their [`ParameterSpec`]s, and the module may keep
     /// them, so nothing may change them afterwards.
     pub supplied: HashMap<String, Tensor>,
-    /// For the [`Weights`](crate::Weights) that are the model's own, or made from them alone.
-    pub cache: Arc<WeightCache>,
+    /// For the module's [`Weights`](crate::Weights).
+    pub keepsakes: Keepsakes,
     /// Follows the packing of the weights.
     pub progress: Progress<'a>,
 }
@@ -110,6 +112,16 @@ pub trait Linked: Send + Sync {
     /// Runs a function to its end. The arguments fit its signature and are aligned. The results share no memory with
     /// them, with the module or with each other. Calls may overlap.
     fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>>;
+
+    /// [`call`](Self::call) on a GPU, for arguments that are there or are dense on the host. The results stay there.
+    fn call_resident(&self, _ordinal: usize, _arguments: &[Tensor], _checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        bail!(Unsupported, "this module takes only tensors on the cpu")
+    }
+
+    /// The operators that run on the CPU between its graphs, although those run on a GPU.
+    fn host_operators(&self) -> &[String] {
+        &[]
+    }
 
     /// [`call`](Self::call), into aligned `results` that fit the signature. Their other sizes are yet to be checked.
     fn call_into(

@@ -7,7 +7,7 @@ use hotshoe_tensor::{DType, Result, TensorView, blocks};
 use crate::WeightType;
 
 /// How the rows of a weight are encoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Encoding {
     /// A float or block type.
     Plain(DType),

@@ -1,7 +1,8 @@
 //! The back-end interface, settings and memory planning; modules, contexts and invocations.
 //!
-//! A [`Backend`] compiles a graph and its [`Weights`] into a [`Program`], once. A program lays its intermediate values
-//! out with a [`Plan`] for each shape that it meets. The [`WeightCache`] keeps what a back end packs for later loads.
+//! [`CompileOptions`] are the [`Settings`] with their defaults filled in. A [`Backend`] compiles a graph and its
+//! [`Weights`] into a [`Program`], once. A program lays its intermediate values out with a [`Plan`] for each shape that
+//! it meets. The [`WeightCache`] keeps what a back end packs for later loads.
 //!
 //! A [`Context`] links each [`Module`] to a back end, and runs its functions on the calling thread or, as an
 //! [`Invocation`], on workers of its own.
@@ -14,8 +15,12 @@ mod cache;
 mod context;
 mod definition;
 mod encoding;
+mod facts;
+mod gpu_settings;
 mod invocation;
+mod keepsakes;
 mod module;
+mod options;
 mod plan;
 mod profile;
 mod queue;
@@ -31,20 +36,24 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
 pub use buffer::{BufferPlacement, BufferUsage, Driver};
-pub use cache::{Blob, CacheEntry, CacheFile, CacheFolder, CachePlan, CacheReport, Origin, Packer, WeightCache};
-pub use context::{Context, LinkProgress};
-pub use definition::{
-    Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec, common_options,
+pub use cache::{
+    Blob, CacheEntry, CacheFile, CacheFolder, CachePlan, CacheReport, Origin, Packer, ProgramCache, WeightCache,
 };
+pub use context::{Context, LinkProgress};
+pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
 pub use encoding::Encoding;
+pub use facts::{LanguageFacts, Machine, ModelFacts, default_threads};
+pub use gpu_settings::GpuSettings;
 pub use invocation::{Dependency, Invocation};
+pub use keepsakes::Keepsakes;
 pub use module::{Function, ModelModule, Module};
-pub use plan::{Place, Plan, PlanCache};
+pub use options::CompileOptions;
+pub use plan::{Place, Plan, PlanCache, PlanRules};
 pub use profile::{Control, Profile};
 pub use queue::Policy;
 pub use reference::ReferenceBackend;
-pub use settings::{BackendKind, CompileOptions, KvCacheType, Settings, WeightType, default_threads};
-pub use warning::set_warning_handler;
+pub use settings::{Activations, BackendKind, KvCacheType, Settings, WeightType};
+pub use warning::{WarningKind, set_warning_handler};
 pub use weights::{Weight, Weights};
 
 /// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.

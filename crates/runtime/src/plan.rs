@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use hotshoe_graph::{Bindings, Dim, Graph, Node, Op, ValueId};
-use hotshoe_tensor::{Result, error};
+use hotshoe_tensor::{DType, Result, ensure, error};
 
 /// Values start on cache lines, so that vector accesses never straddle two.
 const ALIGNMENT: usize = 64;
@@ -21,6 +21,18 @@ pub enum Place {
     Given(ValueId),
 }
 
+/// What a back end demands of a [`Plan`].
+pub struct PlanRules<'a> {
+    /// Of each value.
+    pub alignment: usize,
+    /// No value straddles a multiple of this, so that the arena can be several buffers of this size.
+    pub bank_bytes: usize,
+    /// The type that a computed value is stored in.
+    pub dtype: &'a dyn Fn(ValueId) -> DType,
+    /// Whether the node at this place is left to the one that reads its result, which then has no place.
+    pub is_absorbed: &'a dyn Fn(usize) -> bool,
+}
+
 /// Where each value lives during a call of one shape.
 ///
 /// A node's results never overlap its inputs, each other, or a value that a later node reads. The exception is a
@@ -33,8 +45,15 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Walks the nodes in order and puts each result into the lowest gap that fits it.
+    /// A plan for host memory.
     pub fn new(graph: &Graph, bindings: &Bindings) -> Result<Self> {
+        let dtype = &|id| graph.value(id).ty.dtype;
+        let rules = PlanRules { alignment: ALIGNMENT, bank_bytes: usize::MAX, dtype, is_absorbed: &|_| false };
+        Self::with_rules(graph, bindings, &rules)
+    }
+
+    /// Walks the nodes in order and puts each result into the lowest gap that fits it.
+    pub fn with_rules(graph: &Graph, bindings: &Bindings, rules: &PlanRules) -> Result<Self> {
         let too_large = || error!(OutOfMemory, "the intermediate values do not fit in an address space");
         let (places, shapes) = graph.values().map(|(id, value)| (Place::Given(id), bindings.shape(&value.ty))).unzip();
         let mut plan = Self { places, shapes, arena_bytes: 0 };
@@ -44,27 +63,36 @@ impl Plan {
             .enumerate()
             .for_each(|(ordinal, (_, id))| plan.places[id.index()] = Place::Result(ordinal));
         let mut last_readers = graph.last_readers();
-        for node in graph.nodes().iter().rev() {
-            if let Op::Reshape { input, .. } = node.op {
-                last_readers[input.index()] = last_readers[input.index()].max(last_readers[node.outputs[0].index()]);
+        for (index, node) in graph.nodes().iter().enumerate().rev() {
+            if matches!(node.op, Op::Reshape { .. }) || (rules.is_absorbed)(index) {
+                let last = last_readers[node.outputs[0].index()];
+                node.op
+                    .inputs()
+                    .iter()
+                    .for_each(|input| last_readers[input.index()] = last.max(last_readers[input.index()]));
             }
         }
 
         // Sorted by address.
         let mut live: Vec<(ValueId, Range<usize>)> = Vec::new();
         for (index, node) in graph.nodes().iter().enumerate() {
-            for &id in &node.outputs {
+            for &id in node.outputs.iter().filter(|_| !(rules.is_absorbed)(index)) {
                 plan.places[id.index()] = match (&node.op, plan.place(id)) {
                     (_, Place::Result(_)) => continue,
                     (Op::Reshape { input, .. }, _) => plan.place(*input).clone(),
                     _ => {
-                        let bytes = graph.value(id).ty.dtype.byte_len(plan.shape(id))?;
+                        let (bytes, bank) = ((rules.dtype)(id).byte_len(plan.shape(id))?, rules.bank_bytes);
+                        ensure!(bytes <= bank, OutOfMemory, "a value takes {bytes} bytes, but a buffer holds {bank}");
                         let (mut start, mut place) = (0, 0);
-                        while let Some((_, taken)) = live.get(place).filter(|(_, taken)| taken.start - start < bytes) {
-                            start = taken.end;
+                        while let Some((_, taken)) =
+                            live.get(place).filter(|(_, taken)| taken.start < start || taken.start - start < bytes)
+                        {
+                            start = start.max(taken.end);
+                            start = if start % bank > bank - bytes { start.next_multiple_of(bank) } else { start };
                             place += 1;
                         }
-                        let end = start.checked_add(bytes).and_then(|end| end.checked_next_multiple_of(ALIGNMENT));
+                        let end =
+                            start.checked_add(bytes).and_then(|end| end.checked_next_multiple_of(rules.alignment));
                         let end = end.ok_or_else(too_large)?;
                         live.insert(place, (id, start..end));
                         plan.arena_bytes = plan.arena_bytes.max(end);
@@ -101,7 +129,7 @@ impl Plan {
 /// The plans of one graph for the shapes that it met most recently.
 #[derive(Debug)]
 pub struct PlanCache {
-    /// The symbols that size a computed value. Others, such as the page table's length, change no plan.
+    /// The symbols that can change a plan.
     dims: Vec<Dim>,
     /// Least recently used first.
     plans: Vec<(Bindings, Arc<Plan>)>,
@@ -110,13 +138,7 @@ pub struct PlanCache {
 impl PlanCache {
     /// An empty cache for `graph`.
     pub fn new(graph: &Graph) -> Self {
-        let mut dims = Vec::new();
-        for dim in graph.nodes().iter().flat_map(|node| &node.outputs).flat_map(|&id| &graph.value(id).ty.shape) {
-            if matches!(dim, Dim::Symbolic(_)) && !dims.contains(dim) {
-                dims.push(*dim);
-            }
-        }
-        Self { dims, plans: Vec::new() }
+        Self { dims: graph.sizing_dims(), plans: Vec::new() }
     }
 
     /// The plan for this call, made now if it is not remembered.

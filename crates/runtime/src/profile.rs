@@ -31,6 +31,8 @@ pub struct Profile {
     pub runs: usize,
     /// For each node, over all runs.
     pub times: Vec<Duration>,
+    /// The places of the nodes that a GPU left to the CPU.
+    pub nodes_on_host: Vec<usize>,
 }
 
 impl Control<'_> {
@@ -48,14 +50,20 @@ impl Control<'_> {
         let arena_bytes = Plan::new(graph, &graph.bind(inputs, outputs)?)?.arena_bytes();
         let marks = RefCell::new(Vec::with_capacity(graph.nodes().len() + 1));
         let mark = || (self.checkpoint)().map(|()| marks.borrow_mut().push(Instant::now()));
-        program.run(Call { inputs, outputs, state, checkpoint: &mark })?;
+        program.run_op_by_op(Call { inputs, outputs, state, checkpoint: &mark })?;
         mark()?;
 
         let mut profiles = profiles.borrow_mut();
         let place = profiles.iter().position(|profile| Arc::ptr_eq(&profile.graph, graph)).unwrap_or(profiles.len());
         if place == profiles.len() {
             let times = vec![Duration::ZERO; graph.nodes().len()];
-            profiles.push(Profile { graph: graph.clone(), arena_bytes, runs: 0, times });
+            profiles.push(Profile {
+                graph: graph.clone(),
+                arena_bytes,
+                runs: 0,
+                times,
+                nodes_on_host: program.nodes_on_host(),
+            });
         }
         let profile = &mut profiles[place];
         (profile.arena_bytes, profile.runs) = (profile.arena_bytes.max(arena_bytes), profile.runs + 1);

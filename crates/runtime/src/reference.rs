@@ -8,7 +8,7 @@ use hotshoe_graph::{
 };
 use hotshoe_tensor::{DType, Result, Tensor, TensorView};
 
-use crate::{Backend, Call, CompileOptions, Encoding, Program, Progress, State, Weight, Weights};
+use crate::{Backend, Call, CompileOptions, Encoding, KvCacheType, Machine, Program, Progress, State, Weight, Weights};
 
 /// Runs graphs on the plain evaluator, with weights decoded to float32 and activations never quantized.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,6 +21,10 @@ struct ReferenceProgram {
 }
 
 impl Backend for ReferenceBackend {
+    fn machine(&self) -> Machine {
+        Machine::host("reference".into(), "none")
+    }
+
     fn compile(
         &self,
         graph: Arc<Graph>,
@@ -38,7 +42,11 @@ impl Backend for ReferenceBackend {
             decoded.insert(id, Tensor::clone(&tensor));
         }
         progress(total, total)?;
-        Ok(Arc::new(ReferenceProgram { graph, weights: decoded, kv_dtype: options.kv_cache.dtype() }))
+        Ok(Arc::new(ReferenceProgram {
+            graph,
+            weights: decoded,
+            kv_dtype: options.kv_cache.map_or(DType::F16, KvCacheType::dtype),
+        }))
     }
 }
 

@@ -1,17 +1,15 @@
-//! What a user may choose, and what a back end receives once the defaults are filled in.
+//! What a user may choose.
 
-use std::{fmt, path::PathBuf, str::FromStr, thread};
+use std::{fmt, path::PathBuf, str::FromStr};
 
 use hotshoe_tensor::{DType, Error, Result, ensure, error};
 
-use crate::CacheFile;
+use crate::{CacheFile, GpuSettings, Machine};
 
 /// The most threads that a model may ask for.
-const MAX_THREADS: usize = 1024;
+pub(crate) const MAX_THREADS: usize = 1024;
 /// In bytes. It becomes part of a file's name.
 const LONGEST_SUFFIX: usize = 100;
-/// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
-const DEFAULT_PREFILL_CHUNK: usize = 512;
 
 /// An enum that parses from, and prints as, its lower-case names.
 macro_rules! choice {
@@ -60,6 +58,20 @@ choice! {
     BackendKind for "backend" {
         /// This machine's processor.
         Cpu = "cpu",
+        /// A GPU, through Vulkan, Metal or DX12.
+        Gpu = "gpu",
+    }
+}
+
+choice! {
+    /// The precision of the values that pass from one op to the next.
+    Activations for "activations" {
+        /// Float16 where the device has it and the model is known to tolerate it.
+        Auto = "auto",
+        /// 32-bit floats.
+        Float32 = "float32",
+        /// 16-bit floats, on a GPU. Overflow is capped at the largest finite value, and sums are taken in float32.
+        Float16 = "float16",
     }
 }
 
@@ -120,46 +132,67 @@ impl KvCacheType {
 pub struct Settings {
     /// The device.
     pub backend: BackendKind,
+    /// Where tokens are chosen; by default on the back end. On a GPU, the logits then stay there.
+    pub sampler_backend: Option<BackendKind>,
     /// Converts the matrices as they load. By default they stay as stored.
     pub weights: Option<WeightType>,
+    /// The precision between ops.
+    pub activations: Activations,
     /// Lets a matmul over quantized weights round its input to int8.
     pub quantize_activations: bool,
     /// The precision of the KV cache.
     pub kv_cache: KvCacheType,
-    /// The most tokens in one sequence. By default, and at most, what the model supports.
+    /// The most tokens in one sequence. By default what the model supports and `memory_limit` has room for.
     pub context: Option<usize>,
+    /// The whole contexts that the KV cache has room for. Past that, requests take each other's pages.
+    pub max_sequences: Option<usize>,
     /// The most prompt tokens in one step.
     pub prefill_chunk: Option<usize>,
+    /// The most bytes of weights and KV cache together; by default the device's memory.
+    pub memory_limit: Option<u64>,
     /// By default, the cores that affinity and the cgroup quota allow.
     pub threads: Option<usize>,
     /// False runs an imported graph without fusing its ops, for debugging.
     pub fuse: bool,
     /// Maps the model's files and its cache entry; false reads them into memory.
     pub mmap: bool,
-    /// The folder of the weight cache; by default `HOTSHOE_CACHE`, or else the user's cache folder. `""` is the model's
-    /// own folder, and `":nocache"` turns the cache off.
+    /// The folder of the caches; by default `HOTSHOE_CACHE`, or else the user's cache folder. `""` is the model's
+    /// own folder, and `":nocache"` turns every cache off.
     pub cache_dir: Option<PathBuf>,
-    /// Holds the cache entry in place of `cache_dir`. What else it holds is overwritten.
+    /// Holds the weight cache's entry in place of `cache_dir`. What else it holds is overwritten.
     pub weight_cache_file: Option<CacheFile>,
+    /// The same for the program cache, which only a GPU has.
+    pub program_cache_file: Option<CacheFile>,
     /// Tells apart the caches of a model's parts.
     pub cache_suffix: Option<String>,
+    /// Waits for a GPU actively, and honours [`GpuSettings::wait_for_weights`](field@GpuSettings::wait_for_weights).
+    pub benchmark: bool,
+    /// How to use a GPU.
+    pub gpu: GpuSettings,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             backend: BackendKind::Cpu,
+            sampler_backend: None,
             weights: None,
+            activations: Activations::Auto,
             quantize_activations: true,
             kv_cache: KvCacheType::Float16,
             context: None,
+            max_sequences: None,
             prefill_chunk: None,
+            memory_limit: None,
             threads: None,
             fuse: true,
             mmap: true,
             cache_dir: None,
             weight_cache_file: None,
+            program_cache_file: None,
             cache_suffix: None,
+            benchmark: false,
+            gpu: GpuSettings::default(),
         }
     }
 }
@@ -177,10 +210,13 @@ macro_rules! setters {
     };
 }
 
+pub(crate) use setters;
+
 impl Settings {
     setters!(
-        backend: BackendKind, weights: WeightType, quantize_activations: bool, kv_cache: KvCacheType, context: usize,
-        prefill_chunk: usize, threads: usize, fuse: bool, mmap: bool
+        backend: BackendKind, sampler_backend: BackendKind, weights: WeightType, activations: Activations,
+        quantize_activations: bool, kv_cache: KvCacheType, context: usize, max_sequences: usize, prefill_chunk: usize,
+        memory_limit: u64, threads: usize, fuse: bool, mmap: bool, benchmark: bool, gpu: GpuSettings
     );
 
     /// Sets [`cache_dir`](field@Self::cache_dir).
@@ -195,6 +231,12 @@ impl Settings {
         Self { weight_cache_file: Some(file.into()), ..self }
     }
 
+    /// Sets [`program_cache_file`](field@Self::program_cache_file).
+    #[must_use]
+    pub fn program_cache_file(self, file: impl Into<CacheFile>) -> Self {
+        Self { program_cache_file: Some(file.into()), ..self }
+    }
+
     /// Sets [`cache_suffix`](field@Self::cache_suffix).
     #[must_use]
     pub fn cache_suffix(self, cache_suffix: impl Into<String>) -> Self {
@@ -203,13 +245,27 @@ impl Settings {
 
     /// Refuses values that no model could run with. Loading checks this first.
     pub fn validate(&self) -> Result<()> {
-        for (name, count) in
-            [("context", self.context), ("prefill_chunk", self.prefill_chunk), ("threads", self.threads)]
-        {
+        for (name, count) in [
+            ("context", self.context),
+            ("max_sequences", self.max_sequences),
+            ("prefill_chunk", self.prefill_chunk),
+            ("memory_limit", self.memory_limit.map(|bytes| bytes.min(1) as usize)),
+            ("threads", self.threads),
+        ] {
             ensure!(count != Some(0), InvalidArgument, "{name} is 0, but must be at least 1");
         }
-        let threads = self.threads.unwrap_or(1);
-        ensure!(threads <= MAX_THREADS, InvalidArgument, "threads is {threads}, but must be at most {MAX_THREADS}");
+        for (name, threads) in [
+            ("threads", self.threads.unwrap_or(1)),
+            ("upload_threads", self.gpu.upload_threads.max(0) as usize),
+            ("compile_threads", self.gpu.compile_threads.max(0) as usize),
+        ] {
+            ensure!(threads <= MAX_THREADS, InvalidArgument, "{name} is {threads}, but must be at most {MAX_THREADS}");
+        }
+        ensure!(
+            self.weight_cache_file.is_none() || self.weight_cache_file != self.program_cache_file,
+            InvalidArgument,
+            "weight_cache_file and program_cache_file are the same file, but each needs its own"
+        );
         let suffix = self.cache_suffix.as_deref().unwrap_or_default();
         ensure!(
             suffix.len() <= LONGEST_SUFFIX
@@ -219,47 +275,32 @@ impl Settings {
         );
         Ok(())
     }
-}
 
-/// The settings with every default filled in for one model on this machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each field is the setting of the same name")]
-pub struct CompileOptions {
-    pub backend: BackendKind,
-    pub weights: Option<WeightType>,
-    pub quantize_activations: bool,
-    pub kv_cache: KvCacheType,
-    pub context: usize,
-    pub prefill_chunk: usize,
-    pub threads: usize,
-    pub fuse: bool,
-}
-
-impl CompileOptions {
-    /// Resolves `settings` for a model that supports sequences of `model_context` tokens.
-    pub fn resolve(settings: &Settings, model_context: usize) -> Result<Self> {
-        settings.validate()?;
-        let context = settings.context.unwrap_or(model_context);
+    /// [`validate`](Self::validate), and refuses what `machine` cannot honour.
+    #[doc(hidden)]
+    pub fn validate_for(&self, machine: &Machine) -> Result<()> {
+        self.validate()?;
+        let (device, is_float16) = (&machine.device, self.activations == Activations::Float16);
+        for (what, needs_gpu) in [
+            ("backend is gpu", self.backend == BackendKind::Gpu),
+            ("sampler_backend is gpu", self.sampler_backend == Some(BackendKind::Gpu)),
+            ("activations is float16", is_float16),
+            ("gpu settings are given", self.gpu.with_default_threads() != GpuSettings::default()),
+        ] {
+            ensure!(
+                !needs_gpu || machine.backend == BackendKind::Gpu,
+                InvalidArgument,
+                "{what}, but the model is to run on the CPU; choose the gpu back end for it and for its instance"
+            );
+        }
         ensure!(
-            context <= model_context,
-            InvalidArgument,
-            "context is {context}, but the model supports {model_context}"
+            machine.has_float16 || !is_float16,
+            Unavailable,
+            "activations is float16, but {device} has only float32"
         );
-        Ok(Self {
-            backend: settings.backend,
-            weights: settings.weights,
-            quantize_activations: settings.quantize_activations,
-            kv_cache: settings.kv_cache,
-            context,
-            prefill_chunk: settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context),
-            threads: settings.threads.unwrap_or_else(default_threads),
-            fuse: settings.fuse,
-        })
+        let wanted = self.gpu.device.as_deref().unwrap_or_default();
+        let is_it = device.to_lowercase().contains(&wanted.to_lowercase());
+        ensure!(is_it, InvalidArgument, "gpu.device is {wanted:?}, but the instance runs on {device}");
+        Ok(())
     }
-}
-
-/// The cores that affinity and the cgroup quota allow.
-pub fn default_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }

@@ -10,13 +10,14 @@ use hotshoe_graph::{Graph, Op, ValueId, WeightName};
 use hotshoe_params::ParameterIndex;
 use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure};
 
-use crate::{Blob, Encoding, Packer, Progress, WeightCache, WeightType};
+use crate::{Blob, Encoding, Keepsakes, Packer, ProgramCache, Progress, WeightType};
 
 /// One weight, and the forms that a back end has made of it. Programs that are given the same weight share those.
 pub struct Weight {
     key: String,
     dtype: DType,
     shape: Vec<usize>,
+    is_computed: bool,
     read: Box<dyn Fn() -> Result<Tensor> + Send + Sync>,
     forms: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
@@ -24,7 +25,15 @@ pub struct Weight {
 impl Weight {
     /// A weight whose elements are there to be read.
     pub fn stored(key: &str, tensor: Tensor) -> Arc<Self> {
-        Self::computed(key, tensor.dtype(), tensor.shape().to_vec(), move || tensor.contiguous())
+        let (key, dtype, shape) = (key.to_owned(), tensor.dtype(), tensor.shape().to_vec());
+        Arc::new(Self {
+            key,
+            dtype,
+            shape,
+            is_computed: false,
+            read: Box::new(move || tensor.contiguous()),
+            forms: Mutex::default(),
+        })
     }
 
     /// A weight that `read` makes, contiguous, each time that it is asked for. Only its forms are kept.
@@ -34,7 +43,14 @@ impl Weight {
         shape: Vec<usize>,
         read: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
     ) -> Arc<Self> {
-        Arc::new(Self { key: key.to_owned(), dtype, shape, read: Box::new(read), forms: Mutex::default() })
+        Arc::new(Self {
+            key: key.to_owned(),
+            dtype,
+            shape,
+            is_computed: true,
+            read: Box::new(read),
+            forms: Mutex::default(),
+        })
     }
 
     /// Its name.
@@ -50,6 +66,11 @@ impl Weight {
     /// Its shape.
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    /// Whether reading it takes work.
+    pub fn is_computed(&self) -> bool {
+        self.is_computed
     }
 
     /// Its elements, contiguous but perhaps not aligned.
@@ -73,7 +94,7 @@ impl Weight {
 #[derive(Clone)]
 pub struct Weights {
     bound: BTreeMap<ValueId, (Arc<Weight>, Encoding)>,
-    cache: Arc<WeightCache>,
+    keepsakes: Keepsakes,
 }
 
 impl Weights {
@@ -103,18 +124,51 @@ impl Weights {
             };
             weights.insert(id, (weight, encoding));
         }
-        Ok(Self { bound: weights, cache: Arc::new(WeightCache::off("these weights have no cache")) })
+        Ok(Self { bound: weights, keepsakes: Keepsakes::default() })
     }
 
-    /// Lets a back end keep what it makes of them in `cache`.
+    /// Makes them those of a module, so that a back end can keep what it makes of them.
     #[must_use]
-    pub fn cached_in(self, cache: Arc<WeightCache>) -> Self {
-        Self { cache, ..self }
+    pub fn kept_in(self, keepsakes: Keepsakes) -> Self {
+        Self { keepsakes, ..self }
     }
 
-    /// What a back end makes of them, as [`WeightCache::fetch`] gives it.
+    /// Those that an excerpt of their graph names.
+    #[must_use]
+    pub fn for_excerpt(&self, excerpt: &Graph) -> Self {
+        let find = |key: &str| self.bound.values().find(|(weight, _)| weight.key == key).cloned();
+        let bound = excerpt.weights().filter_map(|(id, name)| Some((id, find(&name.key)?))).collect();
+        Self { bound, keepsakes: self.keepsakes.clone() }
+    }
+
+    /// One weight and its encoding.
+    pub fn get(&self, id: ValueId) -> Option<(&Arc<Weight>, Encoding)> {
+        self.bound.get(&id).map(|(weight, encoding)| (weight, *encoding))
+    }
+
+    /// The same for all modules whose weights of the same key are known to be the same.
+    pub fn identity(&self) -> Option<u128> {
+        self.keepsakes.identity
+    }
+
+    /// That of their module.
+    pub fn program_cache(&self) -> &Arc<ProgramCache> {
+        &self.keepsakes.programs
+    }
+
+    /// As [`Keepsakes::warn_of_fallback`].
+    pub fn warn_of_fallback(&self, message: &str) {
+        self.keepsakes.warn_of_fallback(message);
+    }
+
+    /// Their size in their encodings.
+    pub fn byte_len(&self) -> Result<u64> {
+        self.iter().map(|(_, weight, encoding)| Ok(encoding.dtype().byte_len(weight.shape())? as u64)).sum()
+    }
+
+    /// What a back end makes of them, as [`WeightCache::fetch`](crate::WeightCache::fetch) gives it.
     pub fn fetch(&self, blobs: &[Blob], packer: &dyn Packer, progress: Progress) -> Result<Vec<Storage>> {
-        self.cache.fetch(blobs, packer, progress)
+        self.keepsakes.weights.fetch(blobs, packer, progress)
     }
 
     /// Each weight in the graph's order. Its encoding is that of its rows where an op reads it as a matrix.

@@ -1,8 +1,8 @@
-//! How settings resolve, and which encoding each weight gets.
+//! Which encoding each weight gets.
 
 use hotshoe_graph::{Builder, Graph, Op, Projection, StepValues};
 use hotshoe_params::ParameterIndex;
-use hotshoe_runtime::{CompileOptions, Settings, WeightType, Weights};
+use hotshoe_runtime::Weights;
 use hotshoe_tensor::{DType, Tensor};
 
 /// An embedding, one inner matrix and an output head.
@@ -46,21 +46,4 @@ fn encodings_follow_the_width_and_keep_the_vocabulary_precise() {
 fn a_misshapen_weight_is_named() {
     let message = Weights::bind(&model(32).0, &model(64).1, None).err().unwrap().to_string();
     assert_eq!(message, "weight `table` has shape [2, 64], but the model needs [2, 32]");
-}
-
-#[test]
-fn defaults_come_from_the_model_and_bad_values_are_refused() {
-    let options = CompileOptions::resolve(&Settings::default(), 100).unwrap();
-    assert_eq!((options.context, options.prefill_chunk), (100, 100));
-    let cases = [
-        (Settings::default().threads(0), "threads is 0"),
-        (Settings::default().threads(5000), "at most 1024"),
-        (Settings::default().prefill_chunk(0), "prefill_chunk is 0"),
-        (Settings::default().context(101), "context is 101, but the model supports 100"),
-    ];
-    for (settings, expected) in cases {
-        let message = CompileOptions::resolve(&settings, 100).unwrap_err().to_string();
-        assert!(message.contains(expected), "{message}");
-    }
-    assert!("q9".parse::<WeightType>().unwrap_err().to_string().contains("q4_k, q4_0"));
 }

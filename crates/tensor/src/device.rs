@@ -2,23 +2,26 @@
 
 use std::{any::Any, fmt, str::FromStr};
 
-use crate::{Error, Result, error};
+use crate::{Error, Result, Tensor, bail, error};
 
-/// A place for tensors. It parses from, and prints as, `cpu` or `cuda:0`; bare `cuda` is `cuda:0`.
+/// A place for tensors. It parses from, and prints as, `cpu`, `gpu:0` or `cuda:0`; a bare kind is its first device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
     /// This process's own memory.
     Cpu,
+    /// The memory of the GPU adapter with this index, where the fastest is first.
+    Gpu(usize),
     /// The memory of the CUDA device with this index.
     Cuda(usize),
 }
 
 impl Device {
-    /// `cpu` or `cuda`.
+    /// `cpu`, `gpu` or `cuda`.
     pub fn kind(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::Gpu(_) => "gpu",
             Self::Cuda(_) => "cuda",
         }
     }
@@ -27,7 +30,7 @@ impl Device {
     pub fn index(self) -> usize {
         match self {
             Self::Cpu => 0,
-            Self::Cuda(index) => index,
+            Self::Gpu(index) | Self::Cuda(index) => index,
         }
     }
 }
@@ -48,8 +51,11 @@ impl FromStr for Device {
         let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
         match (kind.to_ascii_lowercase().as_str(), index.parse()) {
             ("cpu", Ok(0)) => Ok(Self::Cpu),
+            ("gpu", Ok(index)) => Ok(Self::Gpu(index)),
             ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
-            _ => Err(error!(InvalidArgument, "device is {text:?}, but must be cpu, cuda or cuda:INDEX")),
+            _ => {
+                Err(error!(InvalidArgument, "device is {text:?}, but must be cpu, gpu, gpu:INDEX, cuda or cuda:INDEX"))
+            }
         }
     }
 }
@@ -64,4 +70,14 @@ pub trait DeviceMemory: Any + Send + Sync {
     fn byte_len(&self) -> usize;
     /// Whether their owner forbids writing them.
     fn is_readonly(&self) -> bool;
+
+    /// Fills `out` from `offset` on. Memory that can hold strided tensors has its own way to the host.
+    fn read(&self, _offset: usize, _out: &mut [u8]) -> Result<()> {
+        bail!(InvalidArgument, "the tensor is on {}, but must be on the cpu; use to_device", self.device())
+    }
+
+    /// Overwrites its first bytes with the elements of `source`.
+    fn write(&self, _source: &Tensor) -> Result<()> {
+        bail!(InvalidArgument, "a tensor on {} cannot be written", self.device())
+    }
 }

@@ -55,7 +55,12 @@ impl Tensor {
     /// A row-major tensor over the whole of `storage`, which need not be aligned.
     pub fn from_storage(dtype: DType, shape: &[usize], storage: Storage) -> Result<Self> {
         dtype.check_byte_len(shape, storage.len())?;
-        Self::strided(dtype, shape, &strides::row_major(dtype, shape)?, Memory::Host(storage), 0)
+        Self::from_memory(dtype, shape, Memory::Host(storage))
+    }
+
+    /// A row-major tensor over the first bytes of `memory`.
+    pub fn from_memory(dtype: DType, shape: &[usize], memory: Memory) -> Result<Self> {
+        Self::strided(dtype, shape, &strides::row_major(dtype, shape)?, memory, 0)
     }
 
     /// A tensor whose first element is `offset` bytes into `memory`. Strides count bytes, and may be zero or negative.
@@ -146,6 +151,17 @@ impl Tensor {
             Walk::new(self.dtype, &self.shape, &self.strides).gather(memory, self.offset, start / size, out);
         }
         Ok(())
+    }
+
+    /// This tensor if it is on the CPU, and otherwise a copy there of a GPU's.
+    pub fn on_host(&self) -> Result<Self> {
+        let Memory::Device(memory) = &self.memory else { return Ok(self.clone()) };
+        self.check_contiguous()?;
+        Self::from_storage(
+            self.dtype,
+            &self.shape,
+            Storage::filled(self.byte_len, |out| memory.read(self.offset, out))?,
+        )
     }
 
     /// This CPU tensor if it is contiguous, and otherwise a copy that is.

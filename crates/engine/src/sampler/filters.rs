@@ -14,10 +14,10 @@ const SPARSE: usize = 8;
 
 pub(super) struct Filters {
     isa: Isa,
-    temperature: f32,
-    top_k: usize,
-    top_p: f32,
-    min_p: f32,
+    pub temperature: f32,
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
     /// The ids that pass the floor on logits, in order.
     survivors: Vec<u32>,
     scratch: Vec<f32>,

@@ -5,6 +5,7 @@ mod penalties;
 #[cfg(test)]
 mod tests;
 
+use hotshoe_graph::{Draw, Draws, Sample};
 use hotshoe_kernels::{Isa, sampling};
 use hotshoe_tensor::{Result, bail, ensure, error};
 use rand::{
@@ -14,6 +15,8 @@ use rand::{
 
 use self::{filters::Filters, penalties::Penalties};
 use crate::{GenerateOptions, TokenLogprobs};
+
+const NONE_LEFT: &str = "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them";
 
 /// The sampling state of one request. Its buffers are reused from token to token.
 pub(crate) struct Sampler {
@@ -27,6 +30,7 @@ pub(crate) struct Sampler {
     top_logprobs: Option<usize>,
     /// The copy of the logits that is worked on when the originals are needed for log-probabilities.
     scratch: Vec<f32>,
+    draws: Draws,
 }
 
 impl Sampler {
@@ -43,7 +47,8 @@ impl Sampler {
             seed => Xoshiro256PlusPlus::seed_from_u64(seed.unwrap_or(0)),
         };
         let penalties = Penalties::new(options, prompt_tokens, end_tokens);
-        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch: Vec::new() })
+        let (scratch, draws) = Default::default();
+        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch, draws })
     }
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
@@ -61,17 +66,41 @@ impl Sampler {
         Ok((token, Some(self.logprobs(logits, token, top))))
     }
 
+    /// What has a device do [`sample`](Self::sample)'s work, with the same random number.
+    pub fn draws(&mut self, tokens: &[u32]) -> &Draws {
+        let greedy =
+            Draw { temperature: 0.0, top_p: 1.0, min_p: 0.0, fraction: 0.0, candidates: self.candidates, top_k: 0 };
+        let draw = match &self.filters {
+            Some(Filters { temperature, top_k, top_p, min_p, .. }) => {
+                let fraction = fraction(&mut self.random) as f32;
+                Draw { temperature: *temperature, top_p: *top_p, min_p: *min_p, top_k: *top_k, fraction, ..greedy }
+            }
+            None => greedy,
+        };
+        self.draws.clear();
+        self.draws.push(draw, self.penalties.changes(tokens));
+        &self.draws
+    }
+
+    /// The token that a device has `chosen`, or why it has none.
+    pub fn accept(chosen: i32) -> Result<u32> {
+        ensure!(chosen != Sample::NONE_LEFT, InvalidArgument, "{NONE_LEFT}");
+        let id = Sample::SPOILT.wrapping_sub(chosen);
+        ensure!(
+            chosen >= 0,
+            Malformed,
+            "the model gave token {id} a logit that is not finite; its weights may be damaged"
+        );
+        Ok(chosen as u32)
+    }
+
     fn choose(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<u32> {
         self.penalties.apply(tokens, logits);
         let best = sampling::max(self.isa, logits);
-        ensure!(
-            best > f32::NEG_INFINITY,
-            InvalidArgument,
-            "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them"
-        );
+        ensure!(best > f32::NEG_INFINITY, InvalidArgument, "{NONE_LEFT}");
         Ok(match &mut self.filters {
             None => sampling::find(self.isa, logits, best).unwrap_or(0) as u32,
-            Some(filters) => filters.draw(logits, best, (self.random.next_u64() >> 11) as f64 / (1u64 << 53) as f64),
+            Some(filters) => filters.draw(logits, best, fraction(&mut self.random)),
         })
     }
 
@@ -96,4 +125,9 @@ impl Sampler {
         ids.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
         ids[..count].iter().map(|&id| (id, logits[id as usize])).collect()
     }
+}
+
+/// Uniform from 0 up to 1.
+fn fraction(random: &mut Xoshiro256PlusPlus) -> f64 {
+    (random.next_u64() >> 11) as f64 / (1u64 << 53) as f64
 }

@@ -46,26 +46,50 @@ impl Penalties {
         for &(id, bias) in &self.bias {
             change(logits, id, |logit| logit + bias);
         }
-        if (self.repetition, self.frequency, self.presence) != (1.0, 0.0, 0.0) {
-            self.count(tokens);
-            for &(id, count) in &self.occurrences {
-                change(logits, id, |logit| self.penalize(logit, count));
-            }
+        self.count(tokens);
+        for &(id, count) in &self.occurrences {
+            change(logits, id, |logit| self.penalize(logit, count));
         }
+        self.for_each_ban(tokens, |id| change(logits, id, |_| BANNED));
+    }
+
+    /// What [`apply`](Self::apply) does to each token that it changes, as [`Sample`](hotshoe_graph::Sample) takes it.
+    pub fn changes(&mut self, tokens: &[u32]) -> Vec<(u32, [f32; 3])> {
+        self.count(tokens);
+        let addend = |count: u32| if count == 0 { 0.0 } else { -self.frequency * count as f32 - self.presence };
+        let mut all: Vec<_> =
+            self.occurrences.iter().map(|&(id, count)| (id, [0.0, self.repetition, addend(count)])).collect();
+        let mut added = HashMap::new();
+        let mut set = |id: u32, field: usize, value: f32| {
+            let place = self.places.get(&id).copied().unwrap_or_else(|| {
+                *added.entry(id).or_insert_with(|| {
+                    all.push((id, [0.0, 1.0, 0.0]));
+                    all.len() - 1
+                })
+            });
+            all[place].1[field] = value;
+        };
+        self.bias.iter().for_each(|&(id, bias)| set(id, 0, bias));
+        self.for_each_ban(tokens, |id| set(id, 2, BANNED));
+        all
+    }
+
+    fn for_each_ban(&self, tokens: &[u32], mut ban: impl FnMut(u32)) {
         if self.ngram_size > 0 && tokens.len() >= self.ngram_size {
             let begun = &tokens[tokens.len() + 1 - self.ngram_size..];
             // One token rules out nearly every place, without the call that compares slices.
             let repeats = |ngram: &&[u32]| begun.first().is_none_or(|&id| id == ngram[0]) && ngram.starts_with(begun);
-            for ngram in tokens.windows(self.ngram_size).filter(repeats) {
-                change(logits, ngram[begun.len()], |_| BANNED);
-            }
+            tokens.windows(self.ngram_size).filter(repeats).for_each(|ngram| ban(ngram[begun.len()]));
         }
         if tokens.len() - self.prompt_tokens < self.min_tokens {
-            self.end_tokens.iter().for_each(|&id| change(logits, id, |_| BANNED));
+            self.end_tokens.iter().copied().for_each(ban);
         }
     }
 
     fn count(&mut self, tokens: &[u32]) {
+        if (self.repetition, self.frequency, self.presence) == (1.0, 0.0, 0.0) {
+            return;
+        }
         // Only the repetition penalty looks at the prompt.
         let first = if self.repetition == 1.0 { self.counted.max(self.prompt_tokens) } else { self.counted };
         for (position, &id) in tokens.iter().enumerate().skip(first) {

@@ -90,7 +90,7 @@ impl Definition for FakeDefinition {
     }
 
     fn link(&self, _: Linking) -> Result<Box<dyn Linked>> {
-        Ok(Box::new(Decoder::new(Arc::default(), self.1.upgrade().unwrap(), self.2)))
+        Ok(Box::new(Decoder::new(Arc::default(), self.1.upgrade().unwrap(), Arc::new(ReferenceBackend), self.2)))
     }
 }
 
@@ -109,7 +109,14 @@ impl Fake {
         let step = module.functions().find(|function| function.name() == "step").unwrap();
         let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
         context.register(&[module], &|_, _, _| Ok(())).unwrap();
-        Self { engine: Engine::new(Arc::new(context), step, limits), program }
+        Self {
+            engine: Engine::new(
+                Arc::new(context),
+                hotshoe_engine::Functions { step, sample: None, resident: None },
+                limits,
+            ),
+            program,
+        }
     }
 
     pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {

@@ -48,6 +48,7 @@ impl Op {
                 let factors = [&mut op.input, &mut op.input_zero, &mut op.weight, &mut op.weight_zero];
                 factors.into_iter().chain(after).collect()
             }
+            Op::Sample(op) => vec![&mut op.logits, &mut op.filters, &mut op.counts, &mut op.changed, &mut op.changes],
             Op::Select { condition, then, otherwise } => vec![condition, then, otherwise],
             Op::Copy(view) => vec![&mut view.input],
             Op::Concat { inputs, .. } => inputs.iter_mut().collect(),

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 pub use functions::{Activation, Binary, Unary};
 use hotshoe_tensor::DType;
-pub use parts::{Attention, Conv, Epilogue, IntegerMatMul, PagedAttention, Projection, RopePairing, Window};
+pub use parts::{Attention, Conv, Epilogue, IntegerMatMul, PagedAttention, Projection, RopePairing, Sample, Window};
 
 use crate::{ValueId, ValueType, View};
 
@@ -113,6 +113,8 @@ pub enum Op {
     Conv(Conv),
     /// An exact product of 8-bit integers: `[..., outputs]`.
     IntegerMatMul(IntegerMatMul),
+    /// Chooses a token from each row of logits: int32 `[rows]`.
+    Sample(Sample),
     /// Rounds to uint8 over the range that holds zero and all elements. Gives the codes, their scale and their zero.
     DynamicQuantize {
         /// Of any shape.
@@ -251,6 +253,7 @@ impl Op {
             Op::Softmax { .. } => "softmax",
             Op::Conv(_) => "conv",
             Op::IntegerMatMul(_) => "integer_matmul",
+            Op::Sample(_) => "sample",
             Op::DynamicQuantize { .. } => "dynamic_quantize",
             Op::Unary { .. } => "unary",
             Op::Binary { .. } => "binary",

@@ -132,3 +132,27 @@ pub struct IntegerMatMul {
     /// Factors `[outputs]` that make the result float32, and what follows them.
     pub scaled: Option<(ValueId, Epilogue)>,
 }
+
+/// Changes some logits, applies the temperature, top-k, top-p and min-p in that order, and draws from what is left.
+///
+/// Tokens that tie stay or go together. With a temperature of 0 the choice is the first of the largest logits.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// `[rows, vocabulary]`.
+    pub logits: ValueId,
+    /// `[rows, 4]`: the temperature, top-p, min-p, and how far through the tokens' mass, in order of id, the draw lies.
+    pub filters: ValueId,
+    /// int32 `[rows, 4]`: how many ids are candidates, top-k or 0, and where the row's changes start and end.
+    pub counts: ValueId,
+    /// int32 `[changes]`: the token of each change. None comes twice in a row.
+    pub changed: ValueId,
+    /// `[changes, 3]`: a bias; then a factor, which multiplies a negative logit and divides another; then an addend.
+    pub changes: ValueId,
+}
+
+impl Sample {
+    /// The result where every candidate's logit is negative infinity.
+    pub const NONE_LEFT: i32 = -1;
+    /// Less the first id whose logit is a NaN or positive infinity, the result where there is one.
+    pub const SPOILT: i32 = -2;
+}

@@ -7,6 +7,7 @@ mod general;
 mod number;
 mod products;
 mod rows;
+mod sample;
 
 use std::collections::HashMap;
 
@@ -120,6 +121,7 @@ impl<'data> Operands<'_, 'data> {
         let all = |ids: &[ValueId]| ids.iter().map(|&id| self.view(id)).collect::<Result<Vec<_>>>();
         match op {
             Op::IntegerMatMul(op) => products::integer_matmul(self, op, shape),
+            Op::Sample(op) => Tensor::from_vec(sample::sample(self, op)?, shape),
             Op::Unary { function, input } => {
                 let input = self.view(*input)?;
                 Number::collect(input.dtype(), shape, |index| Ok(Number::at(input, index).unary(*function)))

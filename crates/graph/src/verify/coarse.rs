@@ -3,7 +3,7 @@
 use hotshoe_tensor::{DType, Result, bail, ensure};
 
 use super::{Checker, matrix, places};
-use crate::{Attention, Conv, Dim, Epilogue, IntegerMatMul, PagedAttention, Projection, ValueId, ValueType};
+use crate::{Attention, Conv, Dim, Epilogue, IntegerMatMul, PagedAttention, Projection, Sample, ValueId, ValueType};
 
 impl Checker<'_> {
     /// Rows of `dtype`, along any leading axes; gives their width.
@@ -154,6 +154,14 @@ impl Checker<'_> {
         self.indices(op.page_table)?;
         ensure!(op.window != Some(0), InvalidArgument, "a window must hold at least one position");
         Ok(matrix(rows, width))
+    }
+
+    pub(super) fn sample(&self, op: &Sample) -> Result<ValueType> {
+        let ((rows, _), changes) = (self.matrix(op.logits)?, self.indices(op.changed)?);
+        self.same(self.ty(op.filters).clone(), &matrix(rows, 4), "the filters")?;
+        self.same(self.ty(op.counts).clone(), &ValueType { dtype: DType::I32, ..matrix(rows, 4) }, "the counts")?;
+        self.same(self.ty(op.changes).clone(), &matrix(changes, 3), "the changes")?;
+        Ok(ValueType { dtype: DType::I32, shape: vec![rows] })
     }
 
     pub(super) fn attention(&self, op: &Attention) -> Result<ValueType> {

@@ -34,6 +34,7 @@ pub(crate) fn result_types(graph: &Graph, op: &Op) -> Result<Vec<ValueType>> {
         Op::Softmax { input } => check.rows(*input, DType::F32).map(|_| check.ty(*input).clone())?,
         Op::Conv(op) => check.conv(op)?,
         Op::IntegerMatMul(op) => check.integer_matmul(op)?,
+        Op::Sample(op) => check.sample(op)?,
         Op::DynamicQuantize { input } => {
             let codes = ValueType { dtype: DType::U8, ..check.of_dtype(*input, DType::F32)?.clone() };
             return Ok(vec![codes, ValueType::fixed(DType::F32, &[]), ValueType::fixed(DType::U8, &[])]);

@@ -2,27 +2,39 @@
 
 use std::fmt;
 
-use hotshoe_tensor::{Storage, ensure};
+use hotshoe_runtime::Backend;
+use hotshoe_tensor::{Memory, Storage, ensure};
 
 use crate::{BufferPlacement, BufferUsage, DType, Result, Tensor};
 
 /// Bytes for arguments and results, which start as zeros. Clones and views share them, and keep them alive.
 #[derive(Clone)]
 pub struct Buffer {
-    bytes: Storage,
+    memory: Memory,
+    size: usize,
     placement: BufferPlacement,
     usage: BufferUsage,
 }
 
 impl Buffer {
-    pub(super) fn on_host(size: usize, placement: BufferPlacement, usage: BufferUsage) -> Result<Self> {
+    pub(super) fn new(
+        backend: &dyn Backend,
+        size: usize,
+        placement: BufferPlacement,
+        usage: BufferUsage,
+    ) -> Result<Self> {
         ensure!(usage != BufferUsage::NONE, InvalidArgument, "usage is none, but must have at least one flag");
-        Ok(Self { bytes: Storage::filled(size, |_| Ok(()))?, placement, usage })
+        let memory = match placement {
+            BufferPlacement::DeviceLocal => backend.allocate_local(size)?,
+            BufferPlacement::DeviceVisible => Memory::Host(backend.allocate_visible(size)?),
+            _ => Memory::Host(Storage::filled(size, |_| Ok(()))?),
+        };
+        Ok(Self { memory, size, placement, usage })
     }
 
     /// In bytes.
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.size
     }
 
     /// Where it was asked to lie.
@@ -39,7 +51,7 @@ impl Buffer {
     pub fn view(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
         let (wanted, size) = (dtype.byte_len(shape)?, self.size());
         ensure!(wanted <= size, InvalidArgument, "{dtype}{shape:?} takes {wanted} bytes, but the buffer has {size}");
-        Ok(Tensor(hotshoe_tensor::Tensor::from_storage(dtype, shape, self.bytes.slice(0..wanted)?)?, self.usage))
+        Ok(Tensor(hotshoe_tensor::Tensor::from_memory(dtype, shape, self.memory.clone())?, self.usage))
     }
 }
 

@@ -85,6 +85,10 @@ impl Context {
         arguments: &[TensorView],
         interrupt: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
+        if self.keeps_results(function)? {
+            let copies = arguments.iter().map(|argument| argument.to_tensor().map(Tensor::new));
+            return self.call_tensors(function, &copies.collect::<Result<Vec<_>>>()?, interrupt);
+        }
         let results = self.0.call(function, arguments, &Control { checkpoint: interrupt, profiles: None })?;
         Ok(results.into_iter().map(Tensor::new).collect())
     }
@@ -98,20 +102,44 @@ impl Context {
         interrupt: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         check_arguments(function, arguments)?;
-        with_views(arguments, interrupt, |views| self.call_with_interrupt(function, views, interrupt))
+        let is_resident = |tensor: &Tensor| tensor.device() != Device::Cpu && self.0.backend().holds(&tensor.0);
+        let keeps_results = self.keeps_results(function)?;
+        if !keeps_results && !arguments.iter().any(is_resident) {
+            return with_views(arguments, interrupt, |views| self.call_with_interrupt(function, views, interrupt));
+        }
+        let readable = |tensor: &Tensor| {
+            let copy = if is_resident(tensor) { None } else { readable_copy(tensor, interrupt)? };
+            Ok(copy.unwrap_or_else(|| tensor.clone()).0)
+        };
+        let results =
+            self.0.call_resident(function, &arguments.iter().map(readable).collect::<Result<Vec<_>>>()?, interrupt)?;
+        results
+            .into_iter()
+            .map(|result| if keeps_results { Ok(result) } else { result.on_host() }.map(Tensor::new))
+            .collect()
+    }
+
+    /// Whether the results of `function` stay on a GPU.
+    fn keeps_results(&self, function: &Function) -> Result<bool> {
+        Ok(self.0.options(function)?.gpu().external_tensors)
     }
 
     /// A buffer of `size` zero bytes.
     pub fn allocate(&self, size: usize, placement: BufferPlacement, usage: BufferUsage) -> Result<Buffer> {
         self.0.check_open()?;
-        Buffer::on_host(size, placement, usage)
+        Buffer::new(self.0.backend(), size, placement, usage)
     }
 
-    /// `tensor` itself if functions can read it in place, and otherwise a copy that they can.
+    /// `tensor` itself if the device can read it in place, and otherwise a copy that it can.
     pub fn wrap_for_input(&self, tensor: &Tensor) -> Result<Tensor> {
         self.0.check_open()?;
         tensor.check_usage(BufferUsage::DISPATCH)?;
-        Ok(readable_copy(tensor, &|| Ok(()))?.unwrap_or_else(|| tensor.clone()))
+        let backend = self.0.backend();
+        if backend.holds(&tensor.0) {
+            return Ok(tensor.clone());
+        }
+        let on_host = readable_copy(tensor, &|| Ok(()))?.unwrap_or_else(|| tensor.clone());
+        if backend.host().is_none() { Ok(on_host) } else { backend.join(&[on_host.0], tensor.shape()).map(Tensor::new) }
     }
 
     /// Frees the modules, even while clones live. What is in flight stops at its next op, and it and every later call

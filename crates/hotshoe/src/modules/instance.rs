@@ -4,9 +4,8 @@ use std::{fmt, sync::Arc};
 
 use hotshoe_cpu::CpuBackend;
 use hotshoe_runtime::{Backend, BackendKind, ReferenceBackend};
-use hotshoe_tensor::bail;
 
-use crate::{Driver, Result, Settings};
+use crate::{Driver, Result, Settings, gpu};
 
 /// A driver, with the settings for the modules that have none of their own. Any number of contexts can share one.
 #[derive(Clone)]
@@ -14,26 +13,21 @@ pub struct Instance {
     driver: Driver,
     settings: Settings,
     pub(crate) backend: Arc<dyn Backend>,
-    /// What [`Info`](crate::Info) calls the device and the instruction set.
-    pub(crate) device: (String, &'static str),
 }
 
 impl Instance {
     /// Opens `driver`, or else the one that `settings.backend` names.
     pub fn new(driver: Option<Driver>, settings: &Settings) -> Result<Self> {
         settings.validate()?;
-        let (driver, backend, device): (_, Arc<dyn Backend>, _) = match (driver, settings.backend) {
-            (Some(Driver::Reference), _) => {
-                (Driver::Reference, Arc::new(ReferenceBackend), ("reference".into(), "none"))
-            }
-            (Some(Driver::Cpu) | None, BackendKind::Cpu) => {
-                let cpu = CpuBackend::new()?;
-                let device = (cpu.device(), cpu.isa());
-                (Driver::Cpu, Arc::new(cpu), device)
-            }
-            (_, other) => bail!(Unavailable, "backend is {other}, but this build has only cpu"),
+        let driver = driver.unwrap_or(if settings.backend == BackendKind::Gpu { Driver::Gpu } else { Driver::Cpu });
+        let backend: Arc<dyn Backend> = match driver {
+            Driver::Reference => Arc::new(ReferenceBackend),
+            Driver::Gpu => gpu::backend(settings.gpu.device.as_deref(), Arc::new(CpuBackend::new()?))?,
+            _ => Arc::new(CpuBackend::new()?),
         };
-        Ok(Self { driver, settings: settings.clone(), backend, device })
+        let machine = backend.machine();
+        settings.validate_for(&machine)?;
+        Ok(Self { driver, settings: settings.clone().backend(machine.backend), backend })
     }
 
     /// What runs the functions.
@@ -41,7 +35,7 @@ impl Instance {
         self.driver
     }
 
-    /// The settings that it was made with.
+    /// The settings that it was made with, where `backend` follows the driver.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, sync::Arc};
 
 use hotshoe_runtime::{Checkpoint, Control, Dependency};
-use hotshoe_tensor::{TensorViewMut, ensure};
+use hotshoe_tensor::{Memory, TensorViewMut, ensure};
 
 use super::context::{check_arguments, with_views};
 use crate::{BufferUsage, Context, Device, Function, Invocation, Policy, Result, Tensor};
@@ -40,8 +40,8 @@ impl InvokeOptions {
     }
 
     /// The tensors to write the results to, which the invocation then gives as its own. After a failure they hold
-    /// anything. They must be writable, contiguous and aligned host memory, of exactly the results' shapes. They may
-    /// share memory with the arguments, but not with each other.
+    /// anything. They must be writable, contiguous and aligned, on the CPU or a GPU, and of the results' shapes. They
+    /// may share memory with the arguments, but not with each other.
     ///
     /// # Safety
     /// From when the invocation can start until it ends, nothing else may use their memory: no slice or view of it, and
@@ -105,6 +105,25 @@ impl Context {
         results: Vec<Tensor>,
         checkpoint: Checkpoint,
     ) -> Result<Vec<Tensor>> {
+        if results.iter().any(|result| result.device() != Device::Cpu) {
+            let computed = self.call_tensors(function, &arguments, checkpoint)?;
+            for ((spec, given), computed) in function.signature().results.iter().zip(&results).zip(&computed) {
+                let (name, dtype, found, wanted) = (&spec.name, given.dtype(), given.shape(), computed.shape());
+                ensure!(
+                    found == wanted,
+                    InvalidArgument,
+                    "result `{name}` is {dtype}{found:?}, but for these arguments it must be {dtype}{wanted:?}"
+                );
+            }
+            for (given, computed) in results.iter().zip(computed) {
+                match given.0.memory() {
+                    (Memory::Device(memory), _) => memory.write(&computed.0)?,
+                    // SAFETY: these are the writable bytes of a contiguous host tensor, and the call has ended.
+                    _ => computed.0.on_host()?.read_bytes(0, unsafe { host_bytes(given) })?,
+                }
+            }
+            return Ok(results);
+        }
         for argument in &mut arguments {
             // Any other argument is copied anyway.
             let is_lent = argument.device() == Device::Cpu && argument.is_contiguous();
@@ -116,7 +135,7 @@ impl Context {
             let views = results.iter().map(|result| {
                 // SAFETY: these are the writable bytes of a contiguous host tensor, which `results` keeps alive. No
                 // other result and none of the views in `arguments` covers them.
-                let bytes = unsafe { std::slice::from_raw_parts_mut(result.0.data_ptr(), result.byte_len()) };
+                let bytes = unsafe { host_bytes(result) };
                 TensorViewMut::from_bytes(result.dtype(), result.shape(), bytes)
             });
             let mut views = views.collect::<Result<Vec<_>>>()?;
@@ -126,6 +145,14 @@ impl Context {
     }
 }
 
+/// # Safety
+/// `tensor` must be writable, contiguous host memory that nothing else uses while the slice lives.
+#[allow(clippy::mut_from_ref, reason = "the caller vouches for it")]
+unsafe fn host_bytes(tensor: &Tensor) -> &mut [u8] {
+    // SAFETY: as above.
+    unsafe { std::slice::from_raw_parts_mut(tensor.0.data_ptr(), tensor.byte_len()) }
+}
+
 /// Looks at no element, since an earlier invocation may be writing them.
 fn check_results(function: &Function, results: &[Tensor]) -> Result<()> {
     let signature = function.signature();
@@ -133,7 +160,8 @@ fn check_results(function: &Function, results: &[Tensor]) -> Result<()> {
     for (place, (spec, result)) in signature.results.iter().zip(results).enumerate() {
         let (name, device, dtype) = (&spec.name, result.device(), result.dtype());
         result.check_usage(BufferUsage::DISPATCH).map_err(|error| error.within(format_args!("result `{name}`")))?;
-        ensure!(device == Device::Cpu, InvalidArgument, "result `{name}` is on {device}, but must be on the cpu");
+        let can_hold = matches!(device, Device::Cpu | Device::Gpu(_));
+        ensure!(can_hold, InvalidArgument, "result `{name}` is on {device}, but must be on the cpu or a gpu");
         ensure!(!result.is_readonly(), InvalidArgument, "result `{name}` is read-only, but must be writable");
         ensure!(
             result.is_contiguous(),
@@ -154,7 +182,8 @@ fn check_results(function: &Function, results: &[Tensor]) -> Result<()> {
 /// Of a contiguous tensor.
 fn addresses(tensor: &Tensor) -> Range<usize> {
     let start = tensor.0.data_ptr().addr();
-    start..start + tensor.byte_len()
+    // Tensors on a GPU all start their buffers, and are told apart by one stand-in address.
+    start..start + if tensor.device() == Device::Cpu { tensor.byte_len() } else { tensor.byte_len().min(1) }
 }
 
 fn overlap(first: &Tensor, second: &Tensor) -> bool {

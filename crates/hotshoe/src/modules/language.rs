@@ -6,18 +6,17 @@ use std::{
 };
 
 use hotshoe_engine::{Decoder, Limits};
-use hotshoe_graph::{Graph, PAGE_TOKENS};
+use hotshoe_graph::{Graph, PAGE_TOKENS, Source};
 use hotshoe_models::{GenerationDefaults, LanguageModel, check_folder};
 use hotshoe_params::{FileStamp, ParameterIndex};
 use hotshoe_runtime::{
-    CachePlan, CompileOptions, Definition, FunctionSpec, Linked, Linking, Origin, Weight, Weights, common_options,
+    CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
+    WeightType, Weights,
 };
 use hotshoe_tensor::Tensor;
 
 use crate::{Instance, Model, ParameterSpec, Result, Settings, model::Files};
 
-/// The KV cache holds two whole contexts, and at least this many tokens, before live requests take each other's pages.
-const MIN_CACHE_TOKENS: usize = 1 << 16;
 /// A finding that the weight cache remembers.
 const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
 
@@ -67,7 +66,9 @@ impl LanguageDefinition {
 
     /// [`open`](Self::open), which asks the cache entry that `settings` would use.
     pub fn open_for(model: &Model, files: &Files, settings: &Settings) -> Result<Self> {
-        let plan = |origin: &Origin| CachePlan::new(origin, &*Instance::new(None, settings)?.backend, settings);
+        let plan = |origin: &Origin| {
+            CachePlan::for_weights(Some(origin), &Instance::new(None, settings)?.backend.machine(), settings)
+        };
         Self::open(model, files, settings.mmap, &|origin| plan(origin).is_ok_and(|plan| plan.recalls(HEAD_IS_COPY)))
     }
 
@@ -76,18 +77,23 @@ impl LanguageDefinition {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `settings` with every default filled in.
-    pub fn resolve(&self, settings: &Settings) -> Result<(CompileOptions, Limits)> {
-        let options = CompileOptions::resolve(settings, self.context)?;
-        let CompileOptions { context, prefill_chunk, .. } = options;
-        let cache_tokens = context.saturating_mul(2).max(MIN_CACHE_TOKENS);
-        Ok((options, Limits { vocabulary: self.vocabulary, context, prefill_chunk, cache_tokens }))
+    /// Adds the function `sample`, which is for an engine alone.
+    pub fn with_sampler(mut self) -> Self {
+        self.functions.push(Decoder::sample_function());
+        self
+    }
+
+    /// The sizes in `options`, which were resolved for this model.
+    pub fn limits(&self, options: &CompileOptions) -> Limits {
+        let [context, prefill_chunk, pages] =
+            [options.context, options.prefill_chunk, options.kv_pages].map(|size| size.unwrap_or(1));
+        Limits { vocabulary: self.vocabulary, context, prefill_chunk, cache_tokens: pages * PAGE_TOKENS }
     }
 
     /// Finds each weight in `supplied`, or else in the model's files. None is read yet.
-    pub fn weights(&self, options: &CompileOptions, supplied: &HashMap<String, Tensor>) -> Result<Weights> {
+    fn weights(&self, convert_to: Option<WeightType>, supplied: &HashMap<String, Tensor>) -> Result<Weights> {
         let find = |key: &str| supplied.get(key).cloned().map_or_else(|| self.index().tensor(key), Ok);
-        Weights::bind_with(&self.graph, |name| Ok(Weight::stored(&name.key, find(&name.key)?)), options.weights)
+        Weights::bind_with(&self.graph, |name| Ok(Weight::stored(&name.key, find(&name.key)?)), convert_to)
             .map_err(|error| error.within(&self.source))
     }
 }
@@ -101,26 +107,34 @@ impl Definition for LanguageDefinition {
         &self.parameters
     }
 
-    fn origin(&self) -> Option<&Origin> {
-        Some(&self.origin)
+    fn facts(&self, settings: &Settings) -> Result<ModelFacts> {
+        let (graph, weights) = (&self.graph, self.weights(settings.weights, &HashMap::new())?);
+        let computed = graph.values().filter(|(_, value)| matches!(value.source, Source::Computed(_)));
+        let language = LanguageFacts {
+            context: self.context,
+            kv_layers: graph.kv_layers().into(),
+            widest_row: computed.map(|(id, _)| graph.width(id)).max().unwrap_or(1),
+            step_arguments: graph.inputs().map(|(name, _)| name.into()).collect(),
+        };
+        Ok(ModelFacts {
+            origin: Some(self.origin.clone()),
+            weight_bytes: weights.byte_len()?,
+            main_encoding: weights.main_encoding(),
+            // Their sums are taken in float32, and only what passes between ops must fit.
+            tolerates_float16: true,
+            language: Some(language),
+            ..ModelFacts::of(&Decoder::functions(self.vocabulary), &[], settings)?
+        })
     }
 
-    fn link(&self, linking: Linking) -> Result<Box<dyn Linked>> {
-        let (options, limits) = self.resolve(linking.settings)?;
-        let weights = self.weights(&options, &linking.supplied)?.cached_in(linking.cache);
-        let program = linking.backend.compile(self.graph.clone(), &weights, &options, linking.progress)?;
-        Ok(Box::new(Decoder::new(self.graph.clone(), program, limits)))
-    }
-
-    fn options(&self, settings: &Settings) -> Result<Vec<(&'static str, String)>> {
-        let (options, limits) = self.resolve(settings)?;
-        let own = [
-            ("kv_cache", options.kv_cache.to_string()),
-            ("context", options.context.to_string()),
-            ("prefill_chunk", options.prefill_chunk.to_string()),
-            ("kv_pages", limits.pages().to_string()),
-            ("page_tokens", PAGE_TOKENS.to_string()),
-        ];
-        Ok(common_options(settings).into_iter().chain(own).collect())
+    fn link(&self, Linking { backend, options, supplied, keepsakes, progress }: Linking) -> Result<Box<dyn Linked>> {
+        let weights = self.weights(options.weights, &supplied)?.kept_in(keepsakes);
+        let program = backend.compile(self.graph.clone(), &weights, options, progress)?;
+        let decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));
+        if !self.functions.contains(&Decoder::sample_function()) {
+            return Ok(Box::new(decoder));
+        }
+        let graph = Arc::new(self.graph.with_sampler()?);
+        Ok(Box::new(decoder.with_sampling(graph.clone(), backend.compile(graph, &weights, options, progress)?)))
     }
 }

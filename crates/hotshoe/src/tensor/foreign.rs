@@ -56,6 +56,9 @@ impl Tensor {
         let memory = match device {
             // SAFETY: these are the bytes that the caller vouches for.
             Device::Cpu => Memory::Host(unsafe { Storage::from_raw(start, len, readonly, owner) }),
+            Device::Gpu(_) => {
+                hotshoe_tensor::bail!(InvalidArgument, "device is {device}, whose memory has no addresses")
+            }
             // SAFETY: likewise.
             _ => unsafe { cuda::backend::borrow(device, start.addr(), len, readonly, owner) }?,
         };

@@ -10,7 +10,7 @@ pub use foreign::RawParts;
 use hotshoe_cpu::CpuBackend;
 use hotshoe_tensor::{Storage, convert, ensure};
 
-use crate::{BufferUsage, DType, Device, Element, Result, TensorView, cuda};
+use crate::{BufferUsage, DType, Device, Element, Result, TensorView, cuda, gpu};
 
 /// An array of one [`DType`], with any strides and on any [`Device`]. Clones share its memory.
 ///
@@ -130,10 +130,15 @@ impl Tensor {
         if device == Device::Cpu {
             return CpuBackend::new()?.cast(&self.0, dtype, &|_, _| interrupt()).map(Self::new);
         }
-        if from == dtype || !(from.is_quantized() || dtype.is_quantized()) {
+        if let Device::Gpu(index) = device
+            && from == dtype
+        {
+            return gpu::copy(&self.0, index, interrupt).map(Self::new);
+        }
+        if matches!(device, Device::Cuda(_)) && (from == dtype || !(from.is_quantized() || dtype.is_quantized())) {
             return cuda::backend::cast(&self.0, dtype).map(Self::new);
         }
-        // Only the CPU decodes and encodes blocks. What it would refuse is refused before the copy.
+        // The rest is left to the CPU. What it would refuse is refused before the copy.
         convert::check(from, dtype)?;
         dtype.byte_len(self.shape())?;
         let converted = self.to_device_with_interrupt(Device::Cpu, interrupt)?.to_with_interrupt(dtype, interrupt)?;
@@ -149,6 +154,14 @@ impl Tensor {
     pub fn to_device_with_interrupt(&self, device: Device, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
         match (self.device(), device) {
             (Device::Cpu, Device::Cpu) => self.to_with_interrupt(self.dtype(), interrupt),
+            (Device::Gpu(_), Device::Cpu) => self.used_for(BufferUsage::TRANSFER)?.on_host().map(Self::new),
+            (Device::Cpu | Device::Gpu(_), Device::Gpu(index)) => {
+                gpu::copy(self.used_for(BufferUsage::TRANSFER)?, index, interrupt).map(Self::new)
+            }
+            // The two kinds of device share no memory.
+            (Device::Gpu(_), _) | (_, Device::Gpu(_)) => {
+                self.to_device_with_interrupt(Device::Cpu, interrupt)?.to_device_with_interrupt(device, interrupt)
+            }
             _ => cuda::backend::copy(self.used_for(BufferUsage::TRANSFER)?, device, interrupt).map(Self::new),
         }
     }

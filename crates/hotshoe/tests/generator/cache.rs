@@ -15,16 +15,16 @@ fn a_load_uses_the_entry_that_resolving_names() {
     let (model, cache) = (tiny::folder(), tempfile::tempdir().unwrap());
     let settings = Settings::default().cache_dir(cache.path());
     let options = settings.resolve(model.path()).unwrap();
-    assert!(options.to_string().contains(&format!("\ncache_key: {}\n", options.cache_key.as_ref().unwrap())));
+    assert!(options.to_string().contains(&format!("\ncache_key: {}\n", options.weight_cache.key().as_ref().unwrap())));
 
     let expected = logits(&Generator::load(model.path(), &tiny::settings()).unwrap());
     for outcome in ["built", "hit"] {
         let generator = Generator::load(model.path(), &settings).unwrap();
-        assert_eq!((generator.info().cache, &generator.info().cache_path), (outcome, &options.cache_path));
+        assert_eq!((generator.info().cache, &generator.info().cache_path), (outcome, &options.weight_cache.path()));
         assert_eq!(logits(&generator), expected);
     }
     let removed = CacheFolder::new(Some(cache.path())).unwrap().clear().unwrap();
-    assert_eq!(Vec::from_iter(removed.into_iter().map(|entry| Some(entry.path))), [options.cache_path]);
+    assert_eq!(Vec::from_iter(removed.into_iter().map(|entry| Some(entry.path))), [options.weight_cache.path()]);
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn bad_tokens_and_pages_are_errors() {
         (1, &[CONTEXT as i32], "below 96"),
         (1, &[32], "`page_table` has 1 pages, but position 32"),
         (2, &[1], "`page_starts` has 1"),
-        (3, &[2048], "`page_table` has 2048"),
+        (3, &[2049], "`page_table` has 2049"),
         (3, &[i32::MIN], "`page_table` has -2147483648"),
         (4, &[1], "`logit_rows` has 1"),
     ];

@@ -20,14 +20,18 @@ pub fn settings() -> Settings {
 }
 
 pub fn folder() -> TempDir {
+    folder_with(HIDDEN)
+}
+
+pub fn folder_with(mlp_width: usize) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let config = json!({
-        "model_type": "llama", "vocab_size": VOCABULARY, "hidden_size": HIDDEN, "intermediate_size": HIDDEN,
+        "model_type": "llama", "vocab_size": VOCABULARY, "hidden_size": HIDDEN, "intermediate_size": mlp_width,
         "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": CONTEXT,
         "bos_token_id": START, "eos_token_id": END,
     });
     write_json(folder.path(), "config.json", &config);
-    write_weights(folder.path());
+    write_weights(folder.path(), mlp_width);
     write_tokenizer(folder.path());
     folder
 }
@@ -36,12 +40,17 @@ pub fn write_json(folder: &Path, name: &str, value: &Value) {
     fs::write(folder.join(name), value.to_string()).unwrap();
 }
 
-fn write_weights(folder: &Path) {
+fn write_weights(folder: &Path, mlp_width: usize) {
     let mut shapes = vec![("model.norm".to_string(), vec![HIDDEN])];
     shapes.extend(["model.embed_tokens", "lm_head"].map(|name| (name.into(), vec![VOCABULARY, HIDDEN])));
     for layer in ["model.layers.0", "model.layers.1"] {
         let matrices = ["self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o", "mlp.gate", "mlp.up", "mlp.down"];
-        shapes.extend(matrices.map(|name| (format!("{layer}.{name}_proj"), vec![HIDDEN, HIDDEN])));
+        let shape = |name| match name {
+            "mlp.gate" | "mlp.up" => vec![mlp_width, HIDDEN],
+            "mlp.down" => vec![HIDDEN, mlp_width],
+            _ => vec![HIDDEN, HIDDEN],
+        };
+        shapes.extend(matrices.map(|name| (format!("{layer}.{name}_proj"), shape(name))));
         shapes.extend(["input", "post_attention"].map(|name| (format!("{layer}.{name}_layernorm"), vec![HIDDEN])));
     }
 

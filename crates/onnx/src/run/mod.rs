@@ -12,18 +12,17 @@ use std::{
 };
 
 pub(crate) use host::{Host, elements, item, tensor_of};
-use hotshoe_runtime::{Axis, Control, Linked, Linking, Progress, State};
-use hotshoe_tensor::{ErrorKind, Result, Storage, Tensor, TensorView, ensure};
+use hotshoe_runtime::{Axis, Backend, Checkpoint, Control, Linked, Linking, Progress, State};
+use hotshoe_tensor::{Device, ErrorKind, Result, Storage, Tensor, TensorView, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 
-pub(crate) use self::weights::check_settings;
 use self::{
     segment::Segment,
     values::{Held, Values},
     weights::Compiler,
 };
 use crate::{
-    model::{Block, Model},
+    model::{Block, Model, Node},
     operators::Kind,
 };
 
@@ -33,6 +32,9 @@ const CACHED_SEGMENTS: usize = 32;
 /// A model within one context.
 pub(crate) struct Session {
     model: Arc<Model>,
+    backend: Arc<dyn Backend>,
+    /// On a GPU, the nodes that run between segments.
+    host_operators: Vec<String>,
     /// By name.
     stored: Vec<Option<Held<'static>>>,
     /// Locked while a segment is traced, so that no weight is packed twice.
@@ -51,6 +53,8 @@ struct Run<'a> {
     values: Values<'a>,
     control: &'a Control<'a>,
     state: Option<Box<dyn State>>,
+    /// Whether values stay on a GPU from one segment to the next.
+    is_resident: bool,
 }
 
 impl Session {
@@ -60,9 +64,17 @@ impl Session {
         };
         let stored =
             model.values.iter().map(|value| value.stored.as_ref().map(|own| hold(&value.label, own)).transpose());
+        let host_operators = if linking.options.gpu.is_some() { host_operators(&model.main) } else { Vec::new() };
+        if let [first, others @ ..] = &host_operators[..] {
+            let message = format!("some operators run on the CPU, since they steer or size what follows: {first}");
+            let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            linking.keepsakes.warn_of_fallback(&format!("{message}{others}; `hotshoe explain` shows which"));
+        }
         let session = Self {
+            backend: linking.backend.clone(),
+            host_operators,
             stored: stored.collect::<Result<_>>()?,
-            compiler: Mutex::new(Compiler::new(linking.backend, linking.settings, linking.cache)?),
+            compiler: Mutex::new(Compiler::new(linking.backend, linking.options.clone(), linking.keepsakes)),
             segments: Mutex::default(),
             idle_states: Mutex::default(),
             generators: Mutex::default(),
@@ -111,21 +123,22 @@ impl Session {
         segments.drain(..segments.len().saturating_sub(CACHED_SEGMENTS));
         Ok(segment)
     }
-}
 
-impl Linked for Session {
-    fn call(&self, _ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
+    /// The outputs of `main`, each of which `settle` makes into a tensor, given the earlier ones.
+    fn run<'a>(
+        &'a self,
+        arguments: Vec<Held<'a>>,
+        (control, is_resident): (&'a Control<'a>, bool),
+        settle: impl Fn(Held<'a>, &[Tensor]) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         let (main, state) = (&self.model.main, lock(&self.idle_states).pop());
-        let mut run = Run { session: self, values: Values::new(&self.stored), control, state };
-        let results = run.block(main, arguments.iter().map(|&argument| Held::Borrowed(argument)).collect());
+        let mut run = Run { session: self, values: Values::new(&self.stored), control, state, is_resident };
+        let results = run.block(main, arguments);
         lock(&self.idle_states).extend(run.state);
 
         let mut tensors: Vec<Tensor> = Vec::with_capacity(main.outputs.len());
         for (result, spec) in results?.into_iter().zip(&self.model.function.signature.results) {
-            let tensor = match result {
-                Held::Computed(tensor) if tensors.iter().all(|other| other.data_ptr() != tensor.data_ptr()) => tensor,
-                shared => shared.copied()?,
-            };
+            let tensor = settle(result, &tensors)?;
             // Only the dtype: exporters often declare the sizes that they happened to trace.
             let (name, declared, found) = (&spec.name, spec.dtype, tensor.dtype());
             ensure!(found == declared, Malformed, "the output `{name}` is declared as {declared}, but is {found}");
@@ -133,6 +146,46 @@ impl Linked for Session {
         }
         Ok(tensors)
     }
+}
+
+impl Linked for Session {
+    fn call(&self, _ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
+        let arguments = arguments.iter().map(|&argument| Held::Borrowed(argument)).collect();
+        self.run(arguments, (control, false), |result, earlier| match result {
+            Held::Computed(tensor) if is_apart(&tensor, earlier) => Ok(tensor),
+            shared => shared.copied(),
+        })
+    }
+
+    fn call_resident(&self, _ordinal: usize, arguments: &[Tensor], checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        let hold = |tensor: &Tensor| {
+            (if tensor.device() == Device::Cpu { Held::Computed } else { Held::Resident })(tensor.clone())
+        };
+        let copy = |tensor: Tensor| self.backend.join(std::slice::from_ref(&tensor), tensor.shape());
+        let control = Control { checkpoint, profiles: None };
+        self.run(arguments.iter().map(hold).collect(), (&control, true), |result, earlier| match result {
+            Held::Resident(tensor) if is_apart(&tensor, earlier) && is_apart(&tensor, arguments) => Ok(tensor),
+            Held::Resident(shared) => copy(shared),
+            on_host => copy(on_host.into_tensor()?),
+        })
+    }
+
+    fn host_operators(&self) -> &[String] {
+        &self.host_operators
+    }
+}
+
+fn is_apart(tensor: &Tensor, others: &[Tensor]) -> bool {
+    others.iter().all(|other| other.data_ptr() != tensor.data_ptr())
+}
+
+/// The labels of the nodes that no graph can hold.
+fn host_operators(block: &Block) -> Vec<String> {
+    let of_node = |node: &Node| {
+        let own = matches!(node.operator.kind, Kind::Host(_)).then(|| node.label.clone());
+        Vec::from_iter(own.into_iter().chain(node.blocks().flat_map(host_operators)))
+    };
+    block.nodes.iter().flat_map(of_node).collect()
 }
 
 impl<'a> Run<'a> {
@@ -146,7 +199,10 @@ impl<'a> Run<'a> {
             let mut end = start;
             if !matches!(node.operator.kind, Kind::Host(_)) {
                 let segment = self.session.segment(block, start, &self.values, &|_, _| (self.control.checkpoint)())?;
-                segment.run(&mut self.values, self.control, &mut self.state)?;
+                match self.is_resident {
+                    true => segment.run_resident(&mut self.values, self.control.checkpoint, &mut self.state)?,
+                    false => segment.run(&mut self.values, self.control, &mut self.state)?,
+                }
                 end = segment.end;
             }
             if end == start {

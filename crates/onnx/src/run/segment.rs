@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hotshoe_graph::Graph;
-use hotshoe_runtime::{Control, Program, State, Weights};
+use hotshoe_runtime::{Checkpoint, Control, Program, State, Weights};
 use hotshoe_tensor::{DType, FreshStorage, Result, Tensor, TensorViewMut, error};
 
 use super::values::{Guard, Held, Values};
@@ -62,6 +62,28 @@ impl Segment {
         control.run((graph, &**program), &arguments, &mut outputs.collect::<Result<Vec<_>>>()?, &mut **state)?;
         for (result, room) in self.results.iter().zip(room) {
             values.set(result.name, Held::Computed(Tensor::from_storage(result.dtype, &result.shape, room.share())?));
+        }
+        Ok(())
+    }
+
+    /// [`run`](Self::run) on a GPU, where the results stay.
+    pub fn run_resident(
+        &self,
+        values: &mut Values,
+        checkpoint: Checkpoint,
+        state: &mut Option<Box<dyn State>>,
+    ) -> Result<()> {
+        self.settled.iter().for_each(|(name, held)| values.set(*name, held.clone()));
+        let argument = |&name: &Name| match values.get(name)? {
+            Held::Resident(tensor) => Ok(tensor.clone()),
+            held => held.clone().into_tensor(),
+        };
+        let (arguments, program) =
+            (self.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?, &self.compiled.program);
+        let results =
+            program.run_resident(&arguments, &mut **state.get_or_insert_with(|| program.new_state(0)), checkpoint)?;
+        for (result, tensor) in self.results.iter().zip(results) {
+            values.set(result.name, Held::Resident(tensor.reshape(&result.shape)?));
         }
         Ok(())
     }

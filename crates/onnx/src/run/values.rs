@@ -17,6 +17,8 @@ pub(super) enum Held<'a> {
     Borrowed(TensorView<'a>),
     /// Made in this call, and shared with nothing outside it.
     Computed(Tensor),
+    /// An argument or a result that is on a GPU.
+    Resident(Tensor),
     /// Of use to the tracer: small, and made from shapes and stored values alone.
     Known(Tensor),
     /// Made from stored values alone.
@@ -34,20 +36,21 @@ impl Held<'_> {
         })
     }
 
-    /// The elements, unless this is a weight.
+    /// The elements, unless this is a weight or is on a GPU.
     pub fn view(&self) -> Option<TensorView<'_>> {
         match self {
             Self::Borrowed(view) => Some(*view),
             Self::Computed(tensor) | Self::Known(tensor) => tensor.view().ok(),
-            Self::Weight(_) => None,
+            Self::Weight(_) | Self::Resident(_) => None,
         }
     }
 
-    /// A tensor that shares no memory with this value.
+    /// A tensor on the host that shares no memory with this value.
     pub fn copied(&self) -> Result<Tensor> {
         match self {
             Self::Borrowed(view) => view.to_tensor(),
             Self::Computed(tensor) | Self::Known(tensor) => tensor.view()?.to_tensor(),
+            Self::Resident(tensor) => tensor.on_host(),
             Self::Weight(weight) => weight.read()?.view()?.to_tensor(),
         }
     }
@@ -69,6 +72,12 @@ impl Guard {
     pub fn admits(&self, held: &Held) -> bool {
         match (self, held, held.view()) {
             (Self::Weight(wanted), Held::Weight(weight), _) => Arc::ptr_eq(wanted, weight),
+            (Self::Type(dtype, shape), Held::Resident(tensor), _) => {
+                tensor.dtype() == *dtype && tensor.shape() == shape
+            }
+            (Self::Contents(_), Held::Resident(_), _) => {
+                held.copied().is_ok_and(|copy| self.admits(&Held::Computed(copy)))
+            }
             (Self::Type(dtype, shape), _, Some(view)) => view.dtype() == *dtype && view.shape() == shape,
             (Self::Contents(wanted), _, Some(view)) => {
                 (view.dtype(), view.shape(), Some(view.bytes()))

@@ -6,8 +6,8 @@ use std::{
 };
 
 use hotshoe_graph::{Graph, passes};
-use hotshoe_runtime::{Backend, Call, CompileOptions, Progress, Settings, Weight, WeightCache, Weights};
-use hotshoe_tensor::{Result, Storage, Tensor, TensorViewMut, ensure, error};
+use hotshoe_runtime::{Backend, Call, CompileOptions, Keepsakes, Progress, Weight, Weights};
+use hotshoe_tensor::{Result, Storage, Tensor, TensorViewMut, error};
 
 use super::segment::Compiled;
 
@@ -17,15 +17,14 @@ pub(super) type Named = HashMap<String, Arc<Weight>>;
 pub(super) struct Compiler {
     backend: Arc<dyn Backend>,
     options: CompileOptions,
-    cache: Arc<WeightCache>,
+    keepsakes: Keepsakes,
     /// By key. Each lives for as long as a segment reads it.
     derived: HashMap<String, Weak<Weight>>,
 }
 
 impl Compiler {
-    pub fn new(backend: Arc<dyn Backend>, settings: &Settings, cache: Arc<WeightCache>) -> Result<Self> {
-        check_settings(settings)?;
-        Ok(Self { backend, options: CompileOptions::resolve(settings, 1)?, cache, derived: HashMap::new() })
+    pub fn new(backend: Arc<dyn Backend>, options: CompileOptions, keepsakes: Keepsakes) -> Self {
+        Self { backend, options, keepsakes, derived: HashMap::new() }
     }
 
     /// Fuses `graph`, and adds what it derives from weights to `named`.
@@ -46,18 +45,19 @@ impl Compiler {
 
     pub fn compile(&self, graph: Graph, named: &Named, progress: Progress) -> Result<Compiled> {
         let weights = Weights::bind_with(&graph, |name| find(named, &name.key), self.options.weights)?;
-        let (graph, weights) = (Arc::new(graph), weights.cached_in(self.cache.clone()));
+        let (graph, weights) = (Arc::new(graph), weights.kept_in(self.keepsakes.clone()));
         let program = self.backend.compile(graph.clone(), &weights, &self.options, progress)?;
         Ok(Compiled { graph, program, _weights: weights })
     }
 
-    /// A weight that runs `recipe` when it is read, which is once for each form that it is packed in.
+    /// A weight that runs `recipe` on the CPU when it is read, which is once for each form that it is packed in.
     fn derive(&mut self, key: &str, recipe: Graph, named: &Named) -> Result<Arc<Weight>> {
         let ty = recipe.value(recipe.outputs()[0].1).ty.clone();
         let (dtype, shape) = (ty.dtype, ty.fixed_shape().unwrap_or_default());
         let sources = recipe.weights().map(|(_, name)| Ok((name.key.clone(), find(named, &name.key)?)));
         let sources = sources.collect::<Result<Named>>()?;
-        let (backend, options, recipe) = (self.backend.clone(), self.options.clone(), Arc::new(recipe));
+        let (backend, options, recipe) =
+            (self.backend.host().unwrap_or(self.backend.clone()), self.options.clone(), Arc::new(recipe));
         let weight = Weight::computed(key, dtype, shape.clone(), move || {
             // Fresh weights, so that the forms that the recipe reads go with it.
             let fresh = |key: &str| Ok(Weight::stored(key, find(&sources, key)?.read()?));
@@ -72,19 +72,6 @@ impl Compiler {
         self.derived.insert(key.to_owned(), Arc::downgrade(&weight));
         Ok(weight)
     }
-}
-
-/// Refuses the settings that cannot apply.
-pub(crate) fn check_settings(settings: &Settings) -> Result<()> {
-    let Settings { context, prefill_chunk, kv_cache, .. } = Settings::default();
-    for (name, is_default) in [
-        ("context", settings.context == context),
-        ("prefill_chunk", settings.prefill_chunk == prefill_chunk),
-        ("kv_cache", settings.kv_cache == kv_cache),
-    ] {
-        ensure!(is_default, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");
-    }
-    Ok(())
 }
 
 fn find(named: &Named, key: &str) -> Result<Arc<Weight>> {

@@ -10,8 +10,8 @@ use crate::{arguments::Argument, interrupt::detached, parameters::ParameterProvi
 
 /// A driver with its settings, which contexts share.
 ///
-/// `driver` is "cpu" or "reference", the plain interpreter; by default it follows `settings.backend`. Any field of
-/// `Settings` may be given as a keyword, and wins over `settings`.
+/// `driver` is "cpu", "gpu" or "reference", the plain interpreter; by default it follows `settings.backend`. Any
+/// field of `Settings` may be given as a keyword, and wins over `settings`.
 #[pyclass(module = "hotshoe", frozen, weakref)]
 pub struct Instance(pub hotshoe::Instance);
 

@@ -63,7 +63,9 @@ pub fn from_array(object: &Bound<PyAny>) -> PyResult<hotshoe::Tensor> {
     }
 }
 
-/// The CPU, and then each CUDA device. Without a usable driver there are none of those; asking for one says why.
+/// The CPU, each GPU adapter, and each CUDA device.
+///
+/// Without a usable driver a kind has none; asking for one says why.
 #[pyfunction]
 pub fn devices(py: Python) -> PyResult<Vec<Bound<PyAny>>> {
     let (class, found) = (crate::class(py, "DeviceInfo")?, detached(py, || Ok(hotshoe::devices()))?);

@@ -15,7 +15,9 @@ use super::{
     folder::{Slot, configured},
     format, name,
 };
-use crate::{Backend, Progress, Settings};
+use crate::{Machine, Progress, Settings};
+
+const NO_CACHE: &str = "cache_dir is \":nocache\"";
 
 /// Where a model's weights come from.
 #[derive(Clone, Debug)]
@@ -58,7 +60,7 @@ impl Origin {
     }
 }
 
-/// What the cache would do for one model with one set of settings. Making it touches no entry.
+/// What one cache would do for one model with one set of settings. Making it touches no entry.
 #[derive(Clone, Debug)]
 pub struct CachePlan {
     pub(super) place: Place,
@@ -85,23 +87,63 @@ pub(super) enum Store {
     Supplied { file: CacheFile, mmap: bool },
 }
 
+/// What differs between the two caches.
+struct Contents<'a> {
+    /// Says what the entry is for, and is part of its name.
+    words: Vec<String>,
+    /// What else must not have changed.
+    version: String,
+    /// The setting that supplies a file, and its value.
+    file: (&'static str, &'a Option<CacheFile>),
+}
+
 impl CachePlan {
-    /// Fails only if `settings` ask for the folder of a model that has none.
-    pub fn new(origin: &Origin, backend: &dyn Backend, settings: &Settings) -> Result<Self> {
-        let layout = backend.layout();
-        let (device, layout_version) = layout.clone().unwrap_or_default();
+    /// The weight cache's. Fails only if `settings` ask for the folder of a model that has none.
+    #[doc(hidden)]
+    pub fn for_weights(origin: Option<&Origin>, machine: &Machine, settings: &Settings) -> Result<Self> {
+        let Some(origin) = origin else { return Ok(Self::off("the weights come from no file")) };
+        let (device, version) = machine.layout.clone().unwrap_or_default();
         let mut words = vec![device];
         words.extend(settings.weights.map(|weights| format!("weights={weights}")));
         if origin.derives_weights {
             words.extend((!settings.fuse).then(|| "fuse=false".into()));
             words.extend((!settings.quantize_activations).then(|| "quantize_activations=false".into()));
         }
+        let contents =
+            Contents { words, version: version.to_string(), file: ("weight_cache_file", &settings.weight_cache_file) };
+        let plan = Self::new(origin, contents, settings)?;
+        Ok(match plan.place {
+            Place::Off(NO_CACHE) => plan,
+            _ if machine.layout.is_none() => Self::off("this driver packs no weights"),
+            _ if origin.files.is_empty() => Self::off("the weights come from no file"),
+            _ => plan,
+        })
+    }
+
+    /// The same for the program cache.
+    pub(crate) fn for_programs(origin: Option<&Origin>, machine: &Machine, settings: &Settings) -> Result<Self> {
+        let Some((adapter, version)) = machine.programs.clone() else {
+            return Ok(Self::off("only a GPU has programs to cache"));
+        };
+        let mut words = vec![format!("programs for {adapter}")];
+        words.extend(settings.gpu.cache_programs_only.then(|| "cache_programs_only=true".into()));
+        let contents = Contents { words, version, file: ("program_cache_file", &settings.program_cache_file) };
+        let plan = Self::new(origin.unwrap_or(&Origin::new(None, Vec::new())), contents, settings)?;
+        Ok(Self { findings: Vec::new(), ..plan })
+    }
+
+    pub(crate) fn off(reason: &'static str) -> Self {
+        let (files, settings, findings) = Default::default();
+        Self { place: Place::Off(reason), key: 0, files, model: None, settings, findings }
+    }
+
+    fn new(origin: &Origin, Contents { mut words, version, file }: Contents, settings: &Settings) -> Result<Self> {
         let suffix = settings.cache_suffix.as_deref().filter(|suffix| !suffix.is_empty());
         words.extend(suffix.map(|suffix| format!("cache_suffix={suffix}")));
         let described = words.join(" ");
 
         let identities: Vec<_> = origin.files.iter().map(FileStamp::identity).collect();
-        let versions = (env!("CARGO_PKG_VERSION"), format::VERSION, layout_version);
+        let versions = (env!("CARGO_PKG_VERSION"), format::VERSION, version);
         let key = xxh3_128(format!("{versions:?} {described:?} {identities:?}").as_bytes());
 
         let slot = |folder: CacheFolder, is_own: bool, path: &Path| {
@@ -114,18 +156,21 @@ impl CachePlan {
             Place::Store(Store::Folder(Slot { path: folder.path().join(name), folder, is_own, mmap: settings.mmap }))
         };
         let chosen = configured(settings.cache_dir.as_deref());
-        let place = match (chosen.as_deref().and_then(Path::to_str), &settings.weight_cache_file, &origin.path) {
-            (Some(":nocache"), ..) => Place::Off("cache_dir is \":nocache\""),
+        let place = match (chosen.as_deref().and_then(Path::to_str), file.1, &origin.path) {
+            (Some(":nocache"), ..) => Place::Off(NO_CACHE),
             (Some(""), None, None) => {
                 bail!(
                     InvalidArgument,
                     "cache_dir is \"\", which means the model's own folder, but the model has no path"
                 )
             }
-            _ if layout.is_none() => Place::Off("this driver packs no weights"),
-            _ if origin.files.is_empty() => Place::Off("the weights come from no file"),
-            (_, Some(file), _) => Place::Store(Store::Supplied { file: file.clone(), mmap: settings.mmap }),
-            (_, None, None) => Place::Off("the model has no path, and no weight_cache_file is given"),
+            (_, Some(supplied), _) => {
+                Place::Store(Store::Supplied { file: supplied.named(file.0), mmap: settings.mmap })
+            }
+            (_, None, None) if file.0 == "weight_cache_file" => {
+                Place::Off("the model has no path, and no weight_cache_file is given")
+            }
+            (_, None, None) => Place::Off("the model has no path, and no program_cache_file is given"),
             (Some(""), None, Some(path)) => {
                 let folder = if origin.is_folder { path } else { path.parent().unwrap_or(path) };
                 slot(CacheFolder::new(Some(folder))?, true, path)
@@ -138,7 +183,13 @@ impl CachePlan {
         Ok(Self { place, key, files, model, settings: described, findings })
     }
 
+    /// The key, even if the cache is off, of weights that come from files.
+    pub(crate) fn identity(&self) -> Option<u128> {
+        (!self.files.is_empty()).then_some(self.key)
+    }
+
     /// Whether there is an entry, and it has this [finding](Origin::with_finding).
+    #[doc(hidden)]
     pub fn recalls(&self, finding: &str) -> bool {
         let Place::Store(store) = &self.place else { return false };
         // Waiting for a writer would take longer than finding it out again.
@@ -176,7 +227,7 @@ impl Store {
     pub fn name(&self) -> &Path {
         match self {
             Self::Folder(slot) => &slot.path,
-            Self::Supplied { .. } => Path::new(CacheFile::NAME),
+            Self::Supplied { file, .. } => Path::new(file.name),
         }
     }
 

@@ -8,6 +8,7 @@ mod folder;
 mod format;
 mod key;
 mod name;
+mod programs;
 mod supplied;
 mod system;
 mod writer;
@@ -21,9 +22,13 @@ use self::{entry::Entry, format::ALIGNMENT, key::Place, writer::Source};
 pub use self::{
     folder::{CacheEntry, CacheFolder},
     key::{CachePlan, Origin},
+    programs::ProgramCache,
     supplied::CacheFile,
 };
-use crate::{Progress, lock, warning::warn};
+use crate::{
+    Progress, lock,
+    warning::{WarningKind, warn},
+};
 
 /// An entry is written again only to grow by at least this fraction, so that odd shapes cannot keep rewriting it.
 const LEAST_GROWTH: usize = 4;
@@ -33,7 +38,7 @@ const BUSY_RETRIES: u32 = 8;
 /// Bytes that a back end makes from a model's weights.
 #[derive(Clone, Debug)]
 pub struct Blob {
-    /// Within one model and one [layout](crate::Backend::layout), equal names must mean equal bytes.
+    /// Within one model and one [layout](crate::Machine::layout), equal names must mean equal bytes.
     pub name: String,
     /// Its size in bytes.
     pub len: usize,
@@ -100,11 +105,6 @@ impl WeightCache {
         Self(Mutex::new(State { plan: Some(plan), report, served: 0 }))
     }
 
-    /// A cache that keeps nothing.
-    pub fn off(reason: &str) -> Self {
-        Self(Mutex::new(State { plan: None, report: CacheReport::off(reason), served: 0 }))
-    }
-
     /// What it has done so far.
     pub fn report(&self) -> CacheReport {
         lock(&self.0).report.clone()
@@ -127,7 +127,10 @@ impl WeightCache {
             Ok(found) => found,
             Err(Failure::Load(error)) => return Err(error),
             Err(Failure::Cache(error)) => {
-                warn(&format!("the weight cache cannot be used, so weights are packed in memory: {error}"));
+                warn(
+                    WarningKind::Cache,
+                    &format!("the weight cache cannot be used, so weights are packed in memory: {error}"),
+                );
                 (state.plan, state.report) = (None, CacheReport::off(error.to_string()));
                 vec![None; blobs.len()]
             }
@@ -222,8 +225,10 @@ impl Request<'_> {
     }
 }
 
-/// A file system stamps changes by a coarse clock, so a second change within its tick would keep the key. Waiting that
-/// tick out before any weight is read makes every later change show.
-fn outwait_clock_tick(files: &[FileStamp]) {
-    thread::sleep(files.iter().map(FileStamp::rest_of_tick).max().unwrap_or_default());
+impl CachePlan {
+    /// A file system stamps changes by a coarse clock, so a second change within its tick would keep the key. Waiting
+    /// that tick out before any weight is read makes every later change show.
+    pub(crate) fn outwait_clock_tick(&self) {
+        thread::sleep(self.files.iter().map(FileStamp::rest_of_tick).max().unwrap_or_default());
+    }
 }

@@ -24,7 +24,7 @@ use crate::Progress;
 /// How long a reader waits for a writer that adds nothing to the file.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// An open file for the weight cache to use as its entry. Its cursor is neither used nor moved.
+/// An open file for a cache to use as its entry. Its cursor is neither used nor moved.
 ///
 /// Two are equal if they are the same file.
 #[derive(Clone)]
@@ -32,6 +32,8 @@ pub struct CacheFile {
     file: Arc<File>,
     /// Its device and inode.
     id: Option<(u64, u64)>,
+    /// The setting that it was given as.
+    pub(super) name: &'static str,
 }
 
 /// Unlocks a file whose opening is shared with the caller, so that closing our duplicate would not.
@@ -44,19 +46,21 @@ impl Drop for Lease {
 }
 
 impl CacheFile {
-    pub(super) const NAME: &str = "weight_cache_file";
+    pub(super) fn named(&self, name: &'static str) -> Self {
+        Self { name, ..self.clone() }
+    }
 
     /// Waits for a writer to finish. Gives `None` if the file is empty.
     pub(super) fn open(&self, mmap: bool, progress: Progress) -> Result<Option<Opened>, Failure> {
         let opened = self.reopen(false, mmap).map_err(Failure::Cache)?;
-        let len = || opened.file.metadata().map(|status| status.len()).map_err(fault);
+        let len = || opened.file.metadata().map(|status| status.len()).map_err(|error| self.fault(error));
         let (mut seen, mut since) = (len()?, Instant::now());
-        while !is_taken(opened.file.try_lock_shared())? {
+        while !self.is_taken(opened.file.try_lock_shared())? {
             progress(0, 0).map_err(Failure::Load)?;
             if len()? != seen {
                 (seen, since) = (len()?, Instant::now());
             } else if since.elapsed() > PATIENCE {
-                return Err(Failure::Cache(error!(TimedOut, "{} is locked, and nobody is filling it", Self::NAME)));
+                return Err(Failure::Cache(error!(TimedOut, "{} is locked, and nobody is filling it", self.name)));
             }
             thread::sleep(Duration::from_millis(10));
         }
@@ -72,26 +76,26 @@ impl CacheFile {
         fill: impl FnOnce(&File) -> Result<(), Failure>,
     ) -> Result<Option<Opened>, Failure> {
         if self.id.is_some() && sources.iter().any(|source| source.id() == self.id) {
-            return Err(Failure::Cache(error!(InvalidArgument, "{} is one of the model's own files", Self::NAME)));
+            return Err(Failure::Cache(error!(InvalidArgument, "{} is one of the model's own files", self.name)));
         }
         let opened = self.reopen(true, mmap).map_err(Failure::Cache)?;
         let file = &opened.file;
-        if !is_taken(file.try_lock())? {
+        if !self.is_taken(file.try_lock())? {
             return Ok(None);
         }
-        let filled = file.set_len(0).map_err(fault).and_then(|()| fill(file));
+        let filled = file.set_len(0).map_err(|error| self.fault(error)).and_then(|()| fill(file));
         if filled.is_err() {
             drop(file.set_len(0));
         }
         // A process that was forked meanwhile shares this opening, so closing it might not unlock it.
         drop(file.unlock());
         filled?;
-        Ok(is_taken(file.try_lock_shared())?.then_some(opened))
+        Ok(self.is_taken(file.try_lock_shared())?.then_some(opened))
     }
 
     /// The new opening allows no more than the caller's does.
     fn reopen(&self, write: bool, mmap: bool) -> Result<Opened> {
-        let (name, blame) = (Self::NAME, |error| Error::io(Path::new(Self::NAME), error));
+        let (name, blame) = (self.name, |error| Error::io(Path::new(self.name), error));
         ensure!(self.file.metadata().map_err(blame)?.is_file(), InvalidArgument, "{name} is not a regular file");
         let mode = system::open_mode(&self.file).map_err(blame)?;
         ensure!(mode.reads, PermissionDenied, "{name} is not open for reading");
@@ -102,23 +106,24 @@ impl CacheFile {
         ensure!(!(mode.appends && write), InvalidArgument, "{name} is open for appending, not for updating");
         Ok(Opened { file: self.file.try_clone().map_err(blame)?, mmap: false, _lease: Some(Lease(self.file.clone())) })
     }
-}
 
-fn is_taken(attempt: Result<(), TryLockError>) -> Result<bool, Failure> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(fault(error)),
+    fn is_taken(&self, attempt: Result<(), TryLockError>) -> Result<bool, Failure> {
+        match attempt {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(self.fault(error)),
+        }
     }
-}
 
-fn fault(error: io::Error) -> Failure {
-    Failure::Cache(Error::io(Path::new(CacheFile::NAME), error))
+    fn fault(&self, error: io::Error) -> Failure {
+        Failure::Cache(Error::io(Path::new(self.name), error))
+    }
 }
 
 impl From<File> for CacheFile {
     fn from(file: File) -> Self {
-        Self { id: FileStamp::of(&file, Path::new(Self::NAME)).ok().and_then(|stamp| stamp.id()), file: Arc::new(file) }
+        let name = "the cache file";
+        Self { id: FileStamp::of(&file, Path::new(name)).ok().and_then(|stamp| stamp.id()), file: Arc::new(file), name }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     folder::Aside,
     format::{HEADER_LEN, Header, PIECE, Record, Table, checksum, padded},
     key::Store,
-    outwait_clock_tick, system,
+    system,
 };
 use crate::lock;
 
@@ -49,7 +49,7 @@ pub(super) fn write(
     let fill = |file: &File| {
         let blame = |error| Failure::Cache(Error::io(store.name(), error));
         system::check_room(file, size).map_err(blame)?;
-        outwait_clock_tick(&plan.files);
+        plan.outwait_clock_tick();
         Writer { file, blame: &blame, request, data_len }.write(plan.key, blobs, table)
     };
     let opened = match store {

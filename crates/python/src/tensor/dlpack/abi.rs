@@ -14,6 +14,7 @@ const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const CUDA_HOST: i32 = 3;
 const ROCM_HOST: i32 = 11;
+const WEBGPU: i32 = 15;
 const CUDA_MANAGED: i32 = 13;
 
 /// Pinned memory is the CPU's, and managed memory is its CUDA device's.
@@ -26,7 +27,12 @@ pub fn device_of((kind, index): (i32, i32)) -> Option<Device> {
 }
 
 pub fn code_of(device: Device) -> (i32, i32) {
-    (if device == Device::Cpu { CPU } else { CUDA }, device.index() as i32)
+    let kind = match device {
+        Device::Cpu => CPU,
+        Device::Gpu(_) => WEBGPU,
+        _ => CUDA,
+    };
+    (kind, device.index() as i32)
 }
 
 #[repr(C)]

@@ -22,6 +22,12 @@ pub fn export<'py>(py: Python<'py>, tensor: &hotshoe::Tensor, request: Request) 
     let dtype = DataType::of(tensor.dtype()).ok_or_else(|| element::inexpressible(py, tensor.dtype(), "DLPack"))?;
     let is_versioned = request.max_version.is_some_and(|(major, _)| major >= abi::VERSION[0]);
     let device = request.dl_device.map_or(Ok(tensor.device()), |code| device(py, code))?;
+    if let Device::Gpu(_) = device {
+        return Err(cannot_export(
+            py,
+            format!("the tensor is on {device}, which no other library can read; use to_device"),
+        ));
+    }
     let consumer = consumer_stream(py, device, request.stream)?;
 
     let is_copied = match (request.copy, obstacle(tensor, device, is_versioned)) {

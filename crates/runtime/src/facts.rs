@@ -1,0 +1,90 @@
+//! What [`CompileOptions::resolve`](crate::CompileOptions::resolve) is told of a model and of a machine.
+
+use std::{fs, thread};
+
+use hotshoe_graph::KvLayer;
+
+use crate::{BackendKind, Encoding, Origin, settings::MAX_THREADS};
+
+/// A model, as far as its headers tell.
+#[derive(Clone, Debug, Default)]
+pub struct ModelFacts {
+    /// The files that its weights come from. Without them it is not cached.
+    pub origin: Option<Origin>,
+    /// In the encodings that the settings ask for.
+    pub weight_bytes: u64,
+    /// The encoding that holds the most weights, where that is known before it is compiled.
+    pub main_encoding: Option<Encoding>,
+    /// The names of all its functions' arguments and results.
+    pub tensors: Vec<String>,
+    /// Whether its activations are known to stay within the range of float16.
+    pub tolerates_float16: bool,
+    /// Absent if it is no language model.
+    pub language: Option<LanguageFacts>,
+}
+
+/// What only a language model has.
+#[derive(Clone, Debug, Default)]
+pub struct LanguageFacts {
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// The layers of its KV cache.
+    pub kv_layers: Vec<KvLayer>,
+    /// The most elements that any value has for one token.
+    pub widest_row: usize,
+    /// The names of the arguments of a step.
+    pub step_arguments: Vec<String>,
+}
+
+/// A back end's device, and the host that drives it.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The kind of device.
+    pub backend: BackendKind,
+    /// Its name.
+    pub device: String,
+    /// The instruction set, or a GPU's interface.
+    pub isa: &'static str,
+    /// The host's cores that affinity and the cgroup quota allow.
+    pub cores: usize,
+    /// The device's memory in bytes, where that is known.
+    pub memory: Option<u64>,
+    /// The most bytes that an op can read or write as one value.
+    pub largest_value: Option<usize>,
+    /// Whether activations can be float16.
+    pub has_float16: bool,
+    /// What it packs weights for, and the version of their layout. Without them no weights are cached.
+    pub layout: Option<(String, u32)>,
+    /// What it compiles programs for, and all that they depend on: the driver, the shaders and the features in use.
+    pub programs: Option<(String, String)>,
+}
+
+impl Machine {
+    /// This host, with a processor that packs no weights.
+    pub fn host(device: String, isa: &'static str) -> Self {
+        Self {
+            backend: BackendKind::Cpu,
+            device,
+            isa,
+            cores: default_threads(),
+            memory: host_memory(),
+            largest_value: None,
+            has_float16: false,
+            layout: None,
+            programs: None,
+        }
+    }
+}
+
+/// The cores that affinity and the cgroup quota allow.
+pub fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+}
+
+/// The least of the machine's memory and its cgroup's limit, which only Linux tells.
+fn host_memory() -> Option<u64> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes: u64 = info.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
+    let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|limit| limit.trim().parse().ok());
+    Some(limit.unwrap_or(u64::MAX).min(kibibytes << 10))
+}

@@ -1,0 +1,276 @@
+//! The one function that turns settings, a model and a machine into what a back end is told.
+
+use std::{fmt, path::PathBuf};
+
+use hotshoe_graph::PAGE_TOKENS;
+use hotshoe_tensor::{Result, ensure};
+
+use crate::{
+    Activations, BackendKind, CacheFile, CachePlan, GpuSettings, KvCacheType, LanguageFacts, Machine, ModelFacts,
+    Settings, WeightType, gpu_settings,
+};
+
+/// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
+const DEFAULT_PREFILL_CHUNK: usize = 512;
+/// By default the KV cache has room for two whole contexts, and for at least this many tokens.
+const DEFAULT_CACHE_TOKENS: usize = 1 << 16;
+
+/// Each setting with its default filled in for one model on this machine. `None` means that it does not apply.
+///
+/// It prints as a line for each.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "a field without docs is the setting of the same name")]
+pub struct CompileOptions {
+    pub backend: BackendKind,
+    pub sampler_backend: Option<BackendKind>,
+    /// The name of the device.
+    pub device: String,
+    /// The instruction set that the kernels use, or a GPU's interface.
+    pub isa: &'static str,
+    pub weights: Option<WeightType>,
+    /// The encoding that most of a language model's weights run in.
+    pub main_weights: Option<String>,
+    /// Never `Auto`.
+    pub activations: Activations,
+    /// False on a GPU, which never rounds them.
+    pub quantize_activations: bool,
+    pub kv_cache: Option<KvCacheType>,
+    pub context: Option<usize>,
+    pub max_sequences: Option<usize>,
+    pub prefill_chunk: Option<usize>,
+    /// The most pages that the KV cache grows to.
+    pub kv_pages: Option<usize>,
+    pub memory_limit: Option<u64>,
+    pub threads: usize,
+    pub fuse: bool,
+    pub mmap: bool,
+    /// The folder that an entry of either cache lies in.
+    pub cache_dir: Option<PathBuf>,
+    pub weight_cache_file: Option<CacheFile>,
+    pub program_cache_file: Option<CacheFile>,
+    pub cache_suffix: Option<String>,
+    /// False on the CPU, which has nothing to wait for.
+    pub benchmark: bool,
+    /// With the adapter's whole name, and with `wait_for_weights` true only where it is honoured.
+    pub gpu: Option<GpuSettings>,
+    /// The tensors that stay in a GPU's buffers between calls.
+    pub external_tensors: Vec<String>,
+    /// What the weight cache would use.
+    pub weight_cache: CachePlan,
+    /// What the program cache would use.
+    pub program_cache: CachePlan,
+}
+
+/// The bounds of a language model.
+struct Bounds {
+    context: usize,
+    max_sequences: usize,
+    prefill_chunk: usize,
+    kv_pages: usize,
+}
+
+impl CompileOptions {
+    /// Reads no weight, opens no device and touches no cache. A setting that cannot apply is refused.
+    #[doc(hidden)]
+    pub fn resolve(settings: &Settings, model: &ModelFacts, machine: &Machine) -> Result<Self> {
+        settings.validate_for(machine)?;
+        let (is_gpu, language) = (machine.backend == BackendKind::Gpu, model.language.as_ref());
+        if language.is_none() {
+            refuse_language_settings(settings)?;
+        }
+        let memory_limit = settings.memory_limit.or(machine.memory);
+        let (limit, weights) = (memory_limit.unwrap_or(u64::MAX), model.weight_bytes);
+        let source = if settings.memory_limit.is_some() { "" } else { ", the memory of the device" };
+        let too_little = format!("memory_limit is {limit} bytes{source}, but the weights take {weights}");
+        ensure!(weights <= limit, OutOfMemory, "{too_little}; raise it, or choose smaller weights");
+        let bounds = language
+            .map(|language| Bounds::new(settings, language, machine, (limit - weights, &too_little)))
+            .transpose()?;
+
+        let sampler_backend = language.map(|_| settings.sampler_backend.unwrap_or(machine.backend));
+        let gpu = is_gpu.then(|| GpuSettings {
+            device: Some(machine.device.clone()),
+            wait_for_weights: settings.benchmark && settings.gpu.wait_for_weights,
+            ..settings.gpu.with_default_threads()
+        });
+        let weight_cache = CachePlan::for_weights(model.origin.as_ref(), machine, settings)?;
+        let program_cache = CachePlan::for_programs(model.origin.as_ref(), machine, settings)?;
+        let entry = weight_cache.path().or(program_cache.path());
+        Ok(Self {
+            backend: machine.backend,
+            sampler_backend,
+            device: machine.device.clone(),
+            isa: machine.isa,
+            weights: settings.weights,
+            main_weights: model.main_encoding.map(|encoding| encoding.to_string()),
+            activations: match settings.activations {
+                Activations::Auto if machine.has_float16 && model.tolerates_float16 => Activations::Float16,
+                Activations::Auto => Activations::Float32,
+                asked => asked,
+            },
+            quantize_activations: settings.quantize_activations && !is_gpu,
+            kv_cache: language.map(|_| settings.kv_cache),
+            context: bounds.as_ref().map(|bounds| bounds.context),
+            max_sequences: bounds.as_ref().map(|bounds| bounds.max_sequences),
+            prefill_chunk: bounds.as_ref().map(|bounds| bounds.prefill_chunk),
+            kv_pages: bounds.as_ref().map(|bounds| bounds.kv_pages),
+            memory_limit,
+            threads: settings.threads.unwrap_or(machine.cores),
+            fuse: settings.fuse,
+            mmap: settings.mmap,
+            cache_dir: entry.as_ref().and_then(|path| path.parent()).map(PathBuf::from),
+            weight_cache_file: settings.weight_cache_file.clone(),
+            program_cache_file: settings.program_cache_file.clone(),
+            cache_suffix: settings.cache_suffix.clone(),
+            benchmark: settings.benchmark && is_gpu,
+            external_tensors: gpu.as_ref().map(|gpu| external_tensors(gpu, model, sampler_backend)).unwrap_or_default(),
+            gpu,
+            weight_cache,
+            program_cache,
+        })
+    }
+
+    /// [`gpu`](field@Self::gpu), for a back end that knows it to be there.
+    #[doc(hidden)]
+    pub fn gpu(&self) -> &GpuSettings {
+        self.gpu.as_ref().unwrap_or(&gpu_settings::DEFAULT)
+    }
+
+    /// Each that applies, by name, for people to read.
+    #[doc(hidden)]
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        fn text(value: impl ToString) -> Option<String> {
+            Some(value.to_string())
+        }
+        let path = |path: Option<PathBuf>| path.and_then(|path| text(path.display()));
+        let file = |file: &Option<CacheFile>| file.as_ref().and(text("<an open file>"));
+        let weights = self.weights.and_then(text).or(self.main_weights.clone());
+        let mut rows = vec![
+            ("backend", text(self.backend)),
+            ("sampler_backend", self.sampler_backend.and_then(text)),
+            ("device", text(&self.device)),
+            ("isa", text(self.isa)),
+            ("weights", weights.or(text("as stored"))),
+            ("activations", text(self.activations)),
+            ("quantize_activations", text(self.quantize_activations)),
+            ("kv_cache", self.kv_cache.and_then(text)),
+            ("context", self.context.and_then(text)),
+            ("max_sequences", self.max_sequences.and_then(text)),
+            ("prefill_chunk", self.prefill_chunk.and_then(text)),
+            ("kv_pages", self.kv_pages.and_then(text)),
+            ("page_tokens", self.kv_pages.and(text(PAGE_TOKENS))),
+            ("memory_limit", self.memory_limit.and_then(text)),
+            ("threads", text(self.threads)),
+            ("fuse", text(self.fuse)),
+            ("mmap", text(self.mmap)),
+            ("cache_dir", path(self.cache_dir.clone())),
+            ("weight_cache_file", file(&self.weight_cache_file)),
+            ("program_cache_file", file(&self.program_cache_file)),
+            ("cache_suffix", self.cache_suffix.clone()),
+            ("cache_key", self.weight_cache.key()),
+            ("cache_path", path(self.weight_cache.path())),
+            ("cache_reason", self.weight_cache.reason()),
+        ];
+        if let Some(mut gpu) = self.gpu.clone() {
+            rows.extend([
+                ("program_cache_key", self.program_cache.key()),
+                ("program_cache_path", path(self.program_cache.path())),
+                ("program_cache_reason", self.program_cache.reason()),
+                ("benchmark", text(self.benchmark)),
+                ("upload_threads", text(gpu.upload_threads)),
+                ("compile_threads", text(gpu.compile_threads)),
+            ]);
+            rows.extend(gpu.switches_mut().map(|(name, is_on)| match name {
+                "external_tensors" => (name, text(format_args!("[{}]", self.external_tensors.join(", ")))),
+                _ => (name, text(is_on)),
+            }));
+        }
+        rows.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+impl Bounds {
+    /// `room` is what the weights leave for the KV cache, and `too_little` starts the error if that will not do.
+    fn new(
+        settings: &Settings,
+        model: &LanguageFacts,
+        machine: &Machine,
+        (room, too_little): (u64, &str),
+    ) -> Result<Self> {
+        let (dtype, supported) = (settings.kv_cache.dtype(), model.context);
+        let head_bytes = |head_dim: usize| head_dim.div_ceil(dtype.block_len()) * dtype.block_bytes();
+        let token_bytes: usize =
+            model.kv_layers.iter().map(|layer| 2 * layer.kv_heads * head_bytes(layer.head_dim)).sum();
+        let page_bytes = (token_bytes * PAGE_TOKENS).max(1) as u64;
+        // Positions and page ids reach the graph as int32.
+        let most_pages = (room / page_bytes).min((i32::MAX as usize).div_ceil(PAGE_TOKENS) as u64) as usize;
+
+        // One head of one layer is a single value. A GPU pads it to whole quads, and keeps block scales as float32.
+        let widest = model.kv_layers.iter().map(|layer| layer.head_dim.next_multiple_of(4)).max().unwrap_or(1);
+        let scales = if dtype.is_quantized() { 2 * widest.div_ceil(dtype.block_len()) } else { 0 };
+        let bound_pages =
+            machine.largest_value.map_or(usize::MAX, |bytes| bytes / (2 * PAGE_TOKENS * (head_bytes(widest) + scales)));
+
+        let context = settings.context.unwrap_or(supported.min(most_pages.min(bound_pages).max(1) * PAGE_TOKENS));
+        ensure!(context <= supported, InvalidArgument, "context is {context}, but the model supports {supported}");
+        let pages = context.div_ceil(PAGE_TOKENS);
+        let needed = page_bytes.saturating_mul(pages as u64);
+        ensure!(
+            pages <= most_pages,
+            OutOfMemory,
+            "{too_little}, and a context of {context} takes {needed} more; raise it, or lower context"
+        );
+        let (device, most_pages) = (&machine.device, most_pages.min(bound_pages));
+        ensure!(
+            pages <= most_pages,
+            OutOfMemory,
+            "context is {context}, but a buffer of {device} holds {} positions",
+            most_pages * PAGE_TOKENS
+        );
+
+        let max_sequences = settings.max_sequences.unwrap_or(DEFAULT_CACHE_TOKENS.div_ceil(context).max(2));
+        let most_rows = machine.largest_value.map_or(usize::MAX, |bytes| (bytes / 4 / model.widest_row.max(1)).max(1));
+        let prefill_chunk = settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context).min(most_rows);
+        Ok(Self {
+            context,
+            max_sequences,
+            prefill_chunk,
+            kv_pages: pages.saturating_mul(max_sequences).min(most_pages),
+        })
+    }
+}
+
+fn refuse_language_settings(settings: &Settings) -> Result<()> {
+    for (name, is_given) in [
+        ("sampler_backend", settings.sampler_backend.is_some()),
+        ("context", settings.context.is_some()),
+        ("max_sequences", settings.max_sequences.is_some()),
+        ("prefill_chunk", settings.prefill_chunk.is_some()),
+        ("kv_cache", settings.kv_cache != Settings::default().kv_cache),
+    ] {
+        ensure!(!is_given, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");
+    }
+    Ok(())
+}
+
+fn external_tensors(gpu: &GpuSettings, model: &ModelFacts, sampler: Option<BackendKind>) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Some(language) = &model.language {
+        names.push("kv_cache".into());
+        names.extend_from_slice(&language.step_arguments);
+        names.extend((sampler == Some(BackendKind::Gpu)).then(|| "logits".into()));
+    }
+    for name in model.tensors.iter().filter(|_| gpu.external_tensors) {
+        if !names.contains(name) {
+            names.push(name.clone());
+        }
+    }
+    names
+}
+
+impl fmt::Display for CompileOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.rows().into_iter().map(|(name, value)| format!("{name}: {value}"))).join("\n"))
+    }
+}

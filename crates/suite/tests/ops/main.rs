@@ -1,0 +1,11 @@
+//! The op suite: every op on every back end against the reference evaluator, and the same-bits rule.
+
+mod attention;
+mod devices;
+mod general;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod harness;
+mod matmul;
+mod rows;
+mod sample;
