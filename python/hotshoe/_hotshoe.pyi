@@ -34,6 +34,7 @@ __all__ = [
     "Module",
     "Results",
     "check_policy",
+    "check_gpu_settings",
     "create_io_parameters_module",
     "run_command",
     "__version__",
@@ -68,6 +69,7 @@ class _SettingKeywords(TypedDict, total=False):
     prefill_chunk: int | None
     memory_limit: int | None
     threads: int | None
+    speculation: str | os.PathLike[str]
     fuse: bool
     mmap: bool
     cache_dir: str | os.PathLike[str] | None

@@ -72,6 +72,7 @@ class CompileOptions:
     """The most pages, of 32 positions, that the KV cache grows to."""
     memory_limit: int | None
     threads: int
+    speculation: str | None
     fuse: bool
     mmap: bool
     cache_dir: str | None
@@ -130,6 +131,8 @@ class Settings:
     """The most bytes of weights and KV cache together; by default the device's memory."""
     threads: int | None = None
     """By default, the cores that affinity and the cgroup quota allow."""
+    speculation: str | os.PathLike[str] = "off"
+    """Where guesses at the next tokens come from: off, lookup, or a draft model. Replies stay the same."""
     fuse: bool = True
     """False runs an ONNX graph without fusing its ops, for debugging."""
     mmap: bool = True

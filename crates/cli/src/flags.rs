@@ -65,6 +65,9 @@ pub struct ModelFlags {
     /// The most threads in a step [default: the cores that affinity and the cgroup quota allow]
     #[arg(short, long, help_heading = SETTINGS, value_name = "N")]
     threads: Option<usize>,
+    /// Check guessed tokens several at a time: off, lookup, or a draft model [default: off]
+    #[arg(long, help_heading = SETTINGS, value_name = "SOURCE")]
+    speculation: Option<PathBuf>,
     /// Fuse an ONNX graph's ops; false runs them one by one, for debugging [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     fuse: Option<bool>,
@@ -107,6 +110,7 @@ impl ModelFlags {
         settings.context = self.context;
         settings.prefill_chunk = self.prefill_chunk;
         settings.threads = self.threads;
+        settings.speculation = self.speculation.clone().map(Into::into).unwrap_or_default();
         settings.fuse = self.fuse.unwrap_or(settings.fuse);
         settings.mmap = self.mmap.unwrap_or(settings.mmap);
         settings.cache_dir = self.cache_dir.clone();

@@ -57,8 +57,8 @@ pub struct Functions {
 pub(crate) enum Outcome<'a> {
     /// The rows of its last few tokens.
     Logits(&'a mut [f32]),
-    /// What [`Sample`](hotshoe_graph::Sample) makes of the last row.
-    Token(&'a Draws, &'a mut i32),
+    /// What [`Sample`](hotshoe_graph::Sample) makes of those rows, which must fit one step.
+    Tokens(&'a Draws, &'a mut [i32]),
 }
 
 impl Engine {
@@ -134,6 +134,11 @@ impl Sequence {
         self.cached_tokens.unwrap_or(0)
     }
 
+    /// Forgets all after its first `tokens`.
+    pub fn rewind(&mut self, tokens: usize) {
+        lock(&self.engine.pages).rewind(self.id, tokens);
+    }
+
     /// Runs whichever of `tokens` are not stored, and fills `outcome`.
     ///
     /// `tokens` is the whole sequence. It must extend the last call's by at least the rows asked for.
@@ -141,15 +146,21 @@ impl Sequence {
     pub fn run(&mut self, tokens: &[u32], mut outcome: Outcome, checkpoint: Checkpoint) -> Result<()> {
         let engine = &*self.engine;
         let Limits { vocabulary, prefill_chunk, .. } = engine.limits;
-        let first_wanted =
-            tokens.len() - if let Outcome::Logits(logits) = &outcome { logits.len() / vocabulary } else { 1 };
+        let first_wanted = tokens.len()
+            - match &outcome {
+                Outcome::Logits(logits) => logits.len() / vocabulary,
+                Outcome::Tokens(_, chosen) => chosen.len(),
+            };
         engine.check_open().and_then(|()| checkpoint())?;
         engine.runner.take(checkpoint, |step| {
             if self.shares_prefix && self.cached_tokens.is_none() {
                 self.cached_tokens = Some(lock(&engine.pages).inherit(self.id, &tokens[..first_wanted]));
             }
             let mut position = lock(&engine.pages).stored(self.id);
-            for chunk in tokens[position..].chunks(prefill_chunk) {
+            while position < tokens.len() {
+                let end = tokens.len().min(position + prefill_chunk);
+                let splits_draws = matches!(outcome, Outcome::Tokens(..)) && end < tokens.len();
+                let chunk = &tokens[position..if splits_draws { end.min(first_wanted) } else { end }];
                 let wanted = first_wanted.saturating_sub(position).min(chunk.len())..chunk.len();
                 step.clear();
                 let mut pages = lock(&engine.pages);
@@ -177,11 +188,11 @@ impl Engine {
         let ran = step.with_inputs(|inputs| {
             let logits = match outcome {
                 Outcome::Logits(rest) => rest.split_off_mut(..shape[0] * shape[1]).unwrap_or_default(),
-                Outcome::Token(..) if shape[0] == 0 => &mut [],
-                Outcome::Token(draws, token) => {
+                Outcome::Tokens(..) if shape[0] == 0 => &mut [],
+                Outcome::Tokens(draws, chosen) => {
                     let sample =
                         self.functions.sample.as_ref().ok_or_else(|| error!(Internal, "there is no sampler"))?;
-                    let results = &mut [TensorViewMut::new(std::slice::from_mut(*token), &[1])?];
+                    let results = &mut [TensorViewMut::new(chosen, &shape[..1])?];
                     return draws
                         .with_inputs(inputs, |inputs| self.context.call_into(sample, inputs, results, &control));
                 }

@@ -6,9 +6,11 @@
 
 #![forbid(unsafe_code)]
 
+mod chooser;
 mod completion;
 mod decoder;
 mod engine;
+mod guesser;
 mod options;
 mod pages;
 mod sampler;
@@ -18,5 +20,6 @@ mod turns;
 pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
 pub use decoder::Decoder;
 pub use engine::{Engine, Functions, Limits};
+pub use guesser::Guesses;
 pub use options::GenerateOptions;
 pub use stream::{Interrupt, Request, Stream};

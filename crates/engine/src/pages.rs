@@ -102,6 +102,13 @@ impl PageTable {
         self.live[index].1.stored.extend_from_slice(tokens);
     }
 
+    /// Forgets all that a sequence has stored after its first `tokens`.
+    pub fn rewind(&mut self, id: SequenceId, tokens: usize) {
+        let index = self.index(id);
+        let sequence = &mut self.live[index].1;
+        self.pool.shrink(sequence, tokens.min(sequence.stored.len()));
+    }
+
     /// Ends a sequence. With `keep`, what it stored replaces the previous one's; a sequence that never ran leaves that.
     pub fn close(&mut self, id: SequenceId, keep: bool) {
         let (_, mut sequence) = self.live.remove(self.index(id));

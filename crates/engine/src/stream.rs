@@ -1,13 +1,14 @@
 //! One request, from its prompt to its completion.
 
-use std::{fmt, iter::FusedIterator, sync::Arc};
+use std::{collections::VecDeque, fmt, iter::FusedIterator, sync::Arc};
 
 use hotshoe_tensor::{Result, bail, ensure};
 use hotshoe_text::{TextStream, Tokenizer};
 
 use crate::{
-    Chunk, Completion, Engine, FinishReason, GenerateOptions, TokenLogprobs, Usage,
-    engine::{Outcome, Sequence},
+    Chunk, Completion, Engine, FinishReason, GenerateOptions, Guesses, TokenLogprobs, Usage,
+    chooser::{Choice, Chooser},
+    guesser::Guesser,
     sampler::Sampler,
 };
 
@@ -24,6 +25,8 @@ pub struct Request<'a> {
     pub end_tokens: &'a [u32],
     /// Without one, the reply has no text.
     pub tokenizer: Option<&'a Tokenizer>,
+    /// Lets one step give several tokens.
+    pub guesses: Option<&'a Guesses>,
     /// Lets the caller abort.
     pub interrupt: Interrupt,
 }
@@ -37,9 +40,9 @@ pub struct Stream(Option<Box<Generation>>);
 
 struct Generation {
     engine: Arc<Engine>,
-    sequence: Sequence,
+    chooser: Chooser,
+    guesser: Option<Guesser>,
     interrupt: Interrupt,
-    sampler: Sampler,
     text_stream: Option<TextStream>,
     end_tokens: Vec<u32>,
     /// The prompt, then the reply.
@@ -47,8 +50,8 @@ struct Generation {
     prompt_tokens: usize,
     /// The length that `tokens` may reach.
     limit: usize,
-    /// One row, for the last of `tokens`, unless the device chooses. It does not where log-probabilities are wanted.
-    logits: Option<Vec<f32>>,
+    /// What the latest step has chosen beyond `tokens`.
+    chosen: VecDeque<Result<Choice>>,
     text: String,
     logprobs: Option<Vec<TokenLogprobs>>,
 }
@@ -56,7 +59,7 @@ struct Generation {
 impl Engine {
     /// Checks a request. Nothing runs until the stream is read.
     pub fn stream(self: &Arc<Self>, request: Request) -> Result<Stream> {
-        let Request { prompt: mut tokens, options, end_tokens, tokenizer, interrupt } = request;
+        let Request { prompt: mut tokens, options, end_tokens, tokenizer, guesses, interrupt } = request;
         let (vocabulary, context) = (self.limits().vocabulary, self.limits().context);
         self.check_open()?;
         options.validate()?;
@@ -82,15 +85,15 @@ impl Engine {
         let text_stream = |tokenizer| TextStream::new(tokenizer, &tokens, &options.stop).min_tokens(options.min_tokens);
         Ok(Stream(Some(Box::new(Generation {
             engine: self.clone(),
-            sequence: Sequence::open(self, true),
+            chooser: Chooser::new(self, Sampler::new(options, candidates, prompt_tokens, end_tokens)?),
+            guesser: guesses.map(|guesses| Guesser::new(guesses, candidates)).transpose()?,
             interrupt,
-            sampler: Sampler::new(options, candidates, prompt_tokens, end_tokens)?,
             text_stream: tokenizer.map(text_stream),
             end_tokens: end_tokens.to_vec(),
             tokens,
             prompt_tokens,
             limit: prompt_tokens.saturating_add(options.max_tokens.unwrap_or(context)).min(context),
-            logits: (!self.samples_on_device() || options.logprobs.is_some()).then(|| vec![0.0; vocabulary]),
+            chosen: VecDeque::new(),
             text: String::new(),
             logprobs: options.logprobs.map(|_| Vec::new()),
         }))))
@@ -135,26 +138,29 @@ impl Generation {
 
     /// The token goes through the model only when the one after it is wanted.
     fn next_token(&mut self) -> Result<u32> {
-        let (token, logprobs) = match &mut self.logits {
-            Some(logits) => {
-                self.sequence.run(&self.tokens, Outcome::Logits(logits), &*self.interrupt)?;
-                self.sampler.sample(&self.tokens, logits)?
-            }
-            None => {
-                let mut chosen = 0;
-                self.sequence.run(
-                    &self.tokens,
-                    Outcome::Token(self.sampler.draws(&self.tokens), &mut chosen),
-                    &*self.interrupt,
-                )?;
-                (Sampler::accept(chosen)?, None)
-            }
+        let (token, logprobs) = match self.chosen.pop_front() {
+            Some(choice) => choice?,
+            None => return self.step().and_then(|()| self.next_token()),
         };
         self.tokens.push(token);
         if let Some(all) = &mut self.logprobs {
             all.extend(logprobs);
         }
         Ok(token)
+    }
+
+    /// Chooses at least one token. The first is not held up by guessing.
+    fn step(&mut self) -> Result<()> {
+        let known = self.tokens.len();
+        if let Some(guesser) = self.guesser.as_mut().filter(|_| known > self.prompt_tokens) {
+            let room = (self.limit - known).min(self.engine.limits().prefill_chunk) - 1;
+            guesser.extend(&mut self.tokens, room, &*self.interrupt)?;
+        }
+        let guessed = self.tokens.len() - known;
+        self.chosen.extend(self.chooser.choose(&self.tokens, guessed, &*self.interrupt)?);
+        self.tokens.truncate(known);
+        self.guesser.iter_mut().for_each(|guesser| guesser.learn(guessed, self.chosen.len() - 1));
+        Ok(())
     }
 
     fn met_stop_string(&self) -> bool {
@@ -166,7 +172,7 @@ impl Generation {
         let usage = Usage {
             prompt_tokens: self.prompt_tokens,
             completion_tokens: token_ids.len(),
-            cached_tokens: self.sequence.cached_tokens(),
+            cached_tokens: self.chooser.sequence.cached_tokens(),
         };
         let (text, logprobs) = (std::mem::take(&mut self.text), self.logprobs.take());
         Completion { text, token_ids, finish_reason, logprobs, usage }

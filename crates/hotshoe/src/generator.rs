@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use hotshoe_engine::{Engine, Interrupt, Request};
+use hotshoe_engine::{Engine, Guesses, Interrupt, Request};
 use hotshoe_models::GenerationDefaults;
 use hotshoe_tensor::ensure;
 
@@ -29,6 +29,7 @@ pub struct Generator {
 
 struct Shared {
     engine: Arc<Engine>,
+    guesses: Option<Guesses>,
     /// Or why there is none: the model lacks one, or is closed.
     tokenizer: Mutex<Result<hotshoe_text::Tokenizer>>,
     defaults: GenerationDefaults,
@@ -87,8 +88,8 @@ impl Generator {
         settings: &Settings,
         progress: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<Self> {
-        let Loaded { engine, tokenizer, defaults, info } = load(&model.into(), settings, progress)?;
-        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), defaults, info });
+        let Loaded { engine, guesses, tokenizer, defaults, info } = load(&model.into(), settings, progress)?;
+        let shared = Arc::new(Shared { engine, guesses, tokenizer: Mutex::new(tokenizer), defaults, info });
         Ok(Self { shared, interrupt: Arc::new(|| Ok(())) })
     }
 
@@ -119,6 +120,7 @@ impl Generator {
             options: &with_defaults(options.clone(), &self.shared.defaults),
             end_tokens: &self.shared.defaults.end_tokens,
             tokenizer: self.tokenizer().ok().as_ref().map(|tokenizer| &tokenizer.0),
+            guesses: self.shared.guesses.as_ref(),
             interrupt: self.interrupt.clone(),
         })
     }
@@ -142,6 +144,9 @@ impl Generator {
     /// every later call fail with `Aborted`.
     pub fn close(&self) {
         self.shared.engine.close();
+        if let Some(Guesses::Draft(draft)) = &self.shared.guesses {
+            draft.close();
+        }
         if let Err(closed) = self.shared.engine.check_open() {
             *self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = Err(closed);
         }

@@ -48,7 +48,7 @@ pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Strea
 pub use hotshoe_runtime::{
     Activations, Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder,
     CachePlan, CompileOptions, Driver, Function, GpuSettings, Invocation, KvCacheType, ParameterSpec, Policy, Settings,
-    Signature, TensorSpec, WarningKind, WeightType as Weights, set_warning_handler,
+    Signature, Speculation, TensorSpec, WarningKind, WeightType as Weights, set_warning_handler,
 };
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Message};

@@ -6,14 +6,14 @@ use std::{
     thread,
 };
 
-use hotshoe_engine::{Engine, Functions};
+use hotshoe_engine::{Engine, Functions, Guesses};
 use hotshoe_models::GenerationDefaults;
 use hotshoe_runtime::Definition;
 use hotshoe_tensor::{ErrorKind, Result, ensure, error};
-use hotshoe_text::Tokenizer;
+use hotshoe_text::{EncodeOptions, Tokenizer};
 
 use crate::{
-    Backend, CompileOptions, Context, Info, Instance, Model, Module, Policy, Progress, Settings,
+    Backend, CompileOptions, Context, Info, Instance, Model, Module, Policy, Progress, Settings, Speculation,
     model::{Files, Needs},
     modules::{LanguageDefinition, onnx_files},
     progress::Report,
@@ -22,6 +22,7 @@ use crate::{
 /// The parts of an open model.
 pub(crate) struct Loaded {
     pub engine: Arc<Engine>,
+    pub guesses: Option<Guesses>,
     /// Or the reason why the model has none.
     pub tokenizer: Result<Tokenizer>,
     /// With the tokenizer's end tokens added.
@@ -29,8 +30,33 @@ pub(crate) struct Loaded {
     pub info: Info,
 }
 
-/// The cheap checks come first, so that a mistake is reported before a download or the packing of the weights.
+/// Opens `model`, and the draft model if the settings name one.
 pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result<Loaded> {
+    let plain = settings.clone().speculation(Speculation::Off);
+    let Speculation::Draft(name) = &settings.speculation else {
+        let guesses = (settings.speculation == Speculation::Lookup).then_some(Guesses::Lookup);
+        return Ok(Loaded { guesses, ..load_alone(model, &plain, report)? });
+    };
+    // Its context is its own, and a supplied file holds one model.
+    let mut own = plain.clone();
+    (own.context, own.weight_cache_file, own.program_cache_file) = (None, None, None);
+    let draft = load_alone(&name.into(), &own, report).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => error.within("speculation must be off, lookup or a draft model"),
+        _ => error.within("the draft model"),
+    })?;
+    let loaded = load_alone(model, &plain, report)?;
+    if let (Ok(ours), Ok(theirs)) = (&loaded.tokenizer, &draft.tokenizer) {
+        // Relatives often differ in a few special tokens, which does no harm.
+        const SAMPLE: &str = "The 3 quick foxes; they're over the lazy dog.\n  def naïve(x): return 你好";
+        let [ours, theirs] = [ours, theirs]
+            .map(|tokenizer| tokenizer.encode(SAMPLE, EncodeOptions::default().add_special_tokens(false)).ok());
+        ensure!(ours == theirs, InvalidArgument, "speculation is {name:?}, which has another vocabulary than {model}");
+    }
+    Ok(Loaded { guesses: Some(Guesses::Draft(draft.engine)), ..loaded })
+}
+
+/// The cheap checks come first, so that a mistake is reported before a download or the packing of the weights.
+fn load_alone(model: &Model, settings: &Settings, report: Report) -> Result<Loaded> {
     let instance = Instance::new(None, settings)?;
     let files = model.locate(Needs::Weights, report)?;
     ensure!(
@@ -99,5 +125,5 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
         program_cache_reason: programs.reason,
         benchmark: options.benchmark,
     };
-    Ok(Loaded { engine: Engine::new(context.0, functions, limits), tokenizer, defaults, info })
+    Ok(Loaded { engine: Engine::new(context.0, functions, limits), guesses: None, tokenizer, defaults, info })
 }

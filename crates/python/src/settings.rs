@@ -1,8 +1,8 @@
 //! The fields of `hs.Settings`, which the model classes also take as keywords.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
-use hotshoe::{GpuSettings, Resolve, Settings};
+use hotshoe::{GpuSettings, Resolve, Settings, Speculation};
 use pyo3::{
     prelude::*,
     types::{PyBool, PyDict, PyTuple},
@@ -26,6 +26,7 @@ const SETTINGS: &[&str] = &[
     "prefill_chunk",
     "memory_limit",
     "threads",
+    "speculation",
     "fuse",
     "mmap",
     "cache_dir",
@@ -53,6 +54,10 @@ fn cache_file(setting: Argument) -> PyResult<hotshoe::CacheFile> {
         Ok(kept) => Ok(kept.get().0.clone()),
         Err(_) => model::open_file(setting, "an open file or a descriptor").map(Into::into),
     }
+}
+
+fn spelt(speculation: Speculation) -> OsString {
+    if let Speculation::Draft(model) = speculation { model.into() } else { speculation.to_string().into() }
 }
 
 /// Reads the fields of an `hs.GpuSettings`.
@@ -128,6 +133,11 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "context" => settings.context = Some(setting.count()?),
             "prefill_chunk" => settings.prefill_chunk = Some(setting.count()?),
             "threads" => settings.threads = Some(setting.count()?),
+            "speculation" => {
+                let source: PathBuf =
+                    setting.value.extract().map_err(|_| setting.is_not("\"off\", \"lookup\" or a model"))?;
+                settings.speculation = source.into();
+            }
             "fuse" => settings.fuse = setting.flag()?,
             "cache_dir" => settings.cache_dir = Some(setting.value.extract().map_err(|_| setting.is_not("a path"))?),
             "weight_cache_file" => settings.weight_cache_file = Some(cache_file(setting)?),
@@ -156,6 +166,7 @@ pub fn normalize_settings<'py>(values: &Bound<'py, PyDict>) -> PyResult<Bound<'p
     values.set_item("max_sequences", settings.max_sequences)?;
     values.set_item("memory_limit", settings.memory_limit)?;
     values.set_item("threads", settings.threads)?;
+    values.set_item("speculation", spelt(settings.speculation))?;
     values.set_item("fuse", settings.fuse)?;
     values.set_item("mmap", settings.mmap)?;
     values.set_item("cache_dir", settings.cache_dir.map(PathBuf::into_os_string))?;
@@ -190,6 +201,7 @@ pub fn resolve_settings<'py>(
     values.set_item("max_sequences", options.max_sequences)?;
     values.set_item("memory_limit", options.memory_limit)?;
     values.set_item("threads", options.threads)?;
+    values.set_item("speculation", options.speculation.map(spelt))?;
     values.set_item("fuse", options.fuse)?;
     values.set_item("mmap", options.mmap)?;
     values.set_item("cache_dir", options.cache_dir.map(PathBuf::into_os_string))?;

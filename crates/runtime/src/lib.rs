@@ -52,7 +52,7 @@ pub use plan::{Place, Plan, PlanCache, PlanRules};
 pub use profile::{Control, Profile};
 pub use queue::Policy;
 pub use reference::ReferenceBackend;
-pub use settings::{Activations, BackendKind, KvCacheType, Settings, WeightType};
+pub use settings::{Activations, BackendKind, KvCacheType, Settings, Speculation, WeightType};
 pub use warning::{WarningKind, set_warning_handler};
 pub use weights::{Weight, Weights};
 

@@ -7,7 +7,7 @@ use hotshoe_tensor::{Result, ensure};
 
 use crate::{
     Activations, BackendKind, CacheFile, CachePlan, GpuSettings, KvCacheType, LanguageFacts, Machine, ModelFacts,
-    Settings, WeightType, gpu_settings,
+    Settings, Speculation, WeightType, gpu_settings,
 };
 
 /// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
@@ -43,6 +43,7 @@ pub struct CompileOptions {
     pub kv_pages: Option<usize>,
     pub memory_limit: Option<u64>,
     pub threads: usize,
+    pub speculation: Option<Speculation>,
     pub fuse: bool,
     pub mmap: bool,
     /// The folder that an entry of either cache lies in.
@@ -117,6 +118,7 @@ impl CompileOptions {
             kv_pages: bounds.as_ref().map(|bounds| bounds.kv_pages),
             memory_limit,
             threads: settings.threads.unwrap_or(machine.cores),
+            speculation: language.map(|_| settings.speculation.clone()),
             fuse: settings.fuse,
             mmap: settings.mmap,
             cache_dir: entry.as_ref().and_then(|path| path.parent()).map(PathBuf::from),
@@ -162,6 +164,7 @@ impl CompileOptions {
             ("page_tokens", self.kv_pages.and(text(PAGE_TOKENS))),
             ("memory_limit", self.memory_limit.and_then(text)),
             ("threads", text(self.threads)),
+            ("speculation", self.speculation.as_ref().and_then(text)),
             ("fuse", text(self.fuse)),
             ("mmap", text(self.mmap)),
             ("cache_dir", path(self.cache_dir.clone())),
@@ -247,6 +250,7 @@ fn refuse_language_settings(settings: &Settings) -> Result<()> {
         ("context", settings.context.is_some()),
         ("max_sequences", settings.max_sequences.is_some()),
         ("prefill_chunk", settings.prefill_chunk.is_some()),
+        ("speculation", settings.speculation != Speculation::Off),
         ("kv_cache", settings.kv_cache != Settings::default().kv_cache),
     ] {
         ensure!(!is_given, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");

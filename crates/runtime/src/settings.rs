@@ -124,6 +124,40 @@ impl KvCacheType {
     }
 }
 
+/// Where a generator finds guesses at its next tokens, to check several in one step. Its replies stay the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Speculation {
+    /// Nowhere.
+    #[default]
+    Off,
+    /// In the prompt and the reply so far.
+    Lookup,
+    /// In a smaller model with the same vocabulary: its hub id, folder or GGUF file.
+    Draft(PathBuf),
+}
+
+/// `off`, `lookup`, or else a draft model.
+impl From<PathBuf> for Speculation {
+    fn from(text: PathBuf) -> Self {
+        match text.as_os_str().to_ascii_lowercase().to_str() {
+            Some("off") => Self::Off,
+            Some("lookup") => Self::Lookup,
+            _ => Self::Draft(text),
+        }
+    }
+}
+
+impl fmt::Display for Speculation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Off => f.write_str("off"),
+            Self::Lookup => f.write_str("lookup"),
+            Self::Draft(model) => model.display().fmt(f),
+        }
+    }
+}
+
 /// How to load and run a model. Start from the default and chain what differs.
 ///
 /// A field that is `None` takes its default from the model and the machine.
@@ -152,6 +186,8 @@ pub struct Settings {
     pub memory_limit: Option<u64>,
     /// By default, the cores that affinity and the cgroup quota allow.
     pub threads: Option<usize>,
+    /// Lets a generator take several tokens from one step.
+    pub speculation: Speculation,
     /// False runs an imported graph without fusing its ops, for debugging.
     pub fuse: bool,
     /// Maps the model's files and its cache entry; false reads them into memory.
@@ -185,6 +221,7 @@ impl Default for Settings {
             prefill_chunk: None,
             memory_limit: None,
             threads: None,
+            speculation: Speculation::Off,
             fuse: true,
             mmap: true,
             cache_dir: None,
@@ -216,7 +253,8 @@ impl Settings {
     setters!(
         backend: BackendKind, sampler_backend: BackendKind, weights: WeightType, activations: Activations,
         quantize_activations: bool, kv_cache: KvCacheType, context: usize, max_sequences: usize, prefill_chunk: usize,
-        memory_limit: u64, threads: usize, fuse: bool, mmap: bool, benchmark: bool, gpu: GpuSettings
+        memory_limit: u64, threads: usize, speculation: Speculation, fuse: bool, mmap: bool, benchmark: bool,
+        gpu: GpuSettings
     );
 
     /// Sets [`cache_dir`](field@Self::cache_dir).

@@ -12,6 +12,7 @@ use crate::GenerateOptions;
 /// Gathering tokens pays where at most one in this many is left.
 const SPARSE: usize = 8;
 
+#[derive(Clone)]
 pub(super) struct Filters {
     isa: Isa,
     pub temperature: f32,

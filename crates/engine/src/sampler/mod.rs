@@ -19,6 +19,7 @@ use crate::{GenerateOptions, TokenLogprobs};
 const NONE_LEFT: &str = "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them";
 
 /// The sampling state of one request. Its buffers are reused from token to token.
+#[derive(Clone)]
 pub(crate) struct Sampler {
     isa: Isa,
     /// Ids from here up pad the model's vocabulary and have no text.
@@ -30,7 +31,6 @@ pub(crate) struct Sampler {
     top_logprobs: Option<usize>,
     /// The copy of the logits that is worked on when the originals are needed for log-probabilities.
     scratch: Vec<f32>,
-    draws: Draws,
 }
 
 impl Sampler {
@@ -47,8 +47,7 @@ impl Sampler {
             seed => Xoshiro256PlusPlus::seed_from_u64(seed.unwrap_or(0)),
         };
         let penalties = Penalties::new(options, prompt_tokens, end_tokens);
-        let (scratch, draws) = Default::default();
-        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch, draws })
+        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch: Vec::new() })
     }
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
@@ -66,8 +65,12 @@ impl Sampler {
         Ok((token, Some(self.logprobs(logits, token, top))))
     }
 
-    /// What has a device do [`sample`](Self::sample)'s work, with the same random number.
-    pub fn draws(&mut self, tokens: &[u32]) -> &Draws {
+    pub fn gives_logprobs(&self) -> bool {
+        self.top_logprobs.is_some()
+    }
+
+    /// Adds the row that has a device do [`sample`](Self::sample)'s work, with the same random number.
+    pub fn push_draw(&mut self, tokens: &[u32], draws: &mut Draws) {
         let greedy =
             Draw { temperature: 0.0, top_p: 1.0, min_p: 0.0, fraction: 0.0, candidates: self.candidates, top_k: 0 };
         let draw = match &self.filters {
@@ -77,9 +80,7 @@ impl Sampler {
             }
             None => greedy,
         };
-        self.draws.clear();
-        self.draws.push(draw, self.penalties.changes(tokens));
-        &self.draws
+        draws.push(draw, self.penalties.changes(tokens));
     }
 
     /// The token that a device has `chosen`, or why it has none.

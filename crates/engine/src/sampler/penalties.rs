@@ -7,6 +7,7 @@ use crate::GenerateOptions;
 const BANNED: f32 = f32::NEG_INFINITY;
 
 /// Biases, penalties and bans, in the order that they apply.
+#[derive(Clone)]
 pub(super) struct Penalties {
     bias: Vec<(u32, f32)>,
     repetition: f32,

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use hotshoe_engine::{Decoder, Engine, GenerateOptions, Interrupt, Limits, Request, Stream};
+use hotshoe_engine::{Decoder, Engine, Functions, GenerateOptions, Guesses, Interrupt, Limits, Request, Stream};
 use hotshoe_graph::PAGE_TOKENS;
 use hotshoe_runtime::{
     Call, Context, Definition, FunctionSpec, Linked, Linking, Module, ParameterSpec, Policy, Program, ReferenceBackend,
@@ -97,6 +97,7 @@ impl Definition for FakeDefinition {
 pub struct Fake {
     pub program: Arc<FakeProgram>,
     pub engine: Arc<Engine>,
+    pub guesses: Option<Guesses>,
 }
 
 impl Fake {
@@ -110,18 +111,22 @@ impl Fake {
         let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
         context.register(&[module], &|_, _, _| Ok(())).unwrap();
         Self {
-            engine: Engine::new(
-                Arc::new(context),
-                hotshoe_engine::Functions { step, sample: None, resident: None },
-                limits,
-            ),
+            engine: Engine::new(Arc::new(context), Functions { step, sample: None, resident: None }, limits),
             program,
+            guesses: None,
         }
     }
 
     pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {
         let (prompt, interrupt) = (prompt.to_vec(), Arc::new(|| Ok(())));
-        self.engine.stream(Request { prompt, options, end_tokens, tokenizer: None, interrupt })
+        self.engine.stream(Request {
+            prompt,
+            options,
+            end_tokens,
+            tokenizer: None,
+            guesses: self.guesses.as_ref(),
+            interrupt,
+        })
     }
 
     pub fn greedy(&self, prompt: &[u32], count: usize) -> Stream {
@@ -130,7 +135,16 @@ impl Fake {
 
     pub fn interruptible(&self, prompt: &[u32], count: usize, interrupt: Interrupt) -> Stream {
         let (prompt, options) = (prompt.to_vec(), &GenerateOptions::default().max_tokens(count));
-        self.engine.stream(Request { prompt, options, end_tokens: &[], tokenizer: None, interrupt }).unwrap()
+        self.engine
+            .stream(Request {
+                prompt,
+                options,
+                end_tokens: &[],
+                tokenizer: None,
+                guesses: self.guesses.as_ref(),
+                interrupt,
+            })
+            .unwrap()
     }
 
     /// The tokens and the logit rows of each step since the last call.

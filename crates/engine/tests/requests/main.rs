@@ -11,7 +11,7 @@ use std::{
 };
 
 use fake::{CONTEXT, Fake, VOCABULARY, logits_after, reply_to};
-use hotshoe_engine::{FinishReason, GenerateOptions, Interrupt, Stream};
+use hotshoe_engine::{FinishReason, GenerateOptions, Guesses, Interrupt, Stream};
 use hotshoe_tensor::{ErrorKind, ensure};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -27,6 +27,29 @@ fn abort_after(polls: usize) -> Interrupt {
         ensure!(polled.fetch_add(1, Ordering::Relaxed) < polls, Aborted, "interrupted");
         Ok(())
     })
+}
+
+#[test]
+fn right_guesses_grow_longer_and_save_steps() {
+    let fake = Fake { guesses: Some(Guesses::Draft(Fake::new(16).engine)), ..Fake::new(16) };
+    assert_eq!(fake.greedy(&prompt(5, 0), 42).finish().unwrap().token_ids, reply_to(&prompt(5, 0), 42));
+    assert_eq!(fake.take_steps(), [(5, 1), (3, 3), (6, 6), (12, 12), (16, 16), (4, 4)]);
+}
+
+#[test]
+fn a_lookup_continues_a_pattern_and_wrong_guesses_change_nothing() {
+    let fake = Fake { guesses: Some(Guesses::Lookup), ..Fake::new(16) };
+    let options = GenerateOptions::default().max_tokens(20).logit_bias([(4, 1e3)]);
+    assert_eq!(fake.request(&[4; 4], &options, &[]).unwrap().finish().unwrap().token_ids, [4; 20]);
+    assert_eq!(fake.take_steps(), [(4, 1), (3, 3), (6, 6), (10, 10)]);
+
+    // Two requests that outgrow the cache together, so that each loses its pages to the other.
+    let prompts = [prompt(50, 1), prompt(50, 2)];
+    let [first, second] =
+        prompts.each_ref().map(|prompt| fake.greedy(prompt, 70).map(|chunk| chunk.unwrap().token_ids[0]));
+    let (first, second): (Vec<_>, Vec<_>) = first.zip(second).unzip();
+    assert_eq!([first, second], prompts.map(|prompt| reply_to(&prompt, 70)));
+    assert!(fake.take_steps().iter().any(|&(_, rows)| rows > 1));
 }
 
 #[test]

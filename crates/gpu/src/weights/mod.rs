@@ -26,7 +26,9 @@ pub(crate) type Resident = Arc<ProcessBound<DeviceWeight>>;
 
 /// The weights that any context on a device may use, by model, key and form.
 #[derive(Default)]
-pub(crate) struct SharedWeights(Mutex<HashMap<(u128, String, Packing), Weak<ProcessBound<DeviceWeight>>>>);
+pub(crate) struct SharedWeights(Mutex<HashMap<SharedKey, Weak<ProcessBound<DeviceWeight>>>>);
+
+type SharedKey = (u128, String, Packing);
 
 /// The forms that a program's kernels read, which are known before any of them is uploaded.
 pub(crate) struct Catalog {

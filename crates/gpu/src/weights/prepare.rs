@@ -66,7 +66,8 @@ impl Packer for Preparer<'_> {
             });
             failure.into_inner().map_or(Ok(()), Err)?;
             if self.sorts && packing.has_planes() {
-                packing.sort(&bank.to_vec(), bank);
+                let blocks = bank.to_vec();
+                packing.sort(&blocks, bank);
             }
         }
         stored.release_pages();

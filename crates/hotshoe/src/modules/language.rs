@@ -13,9 +13,9 @@ use hotshoe_runtime::{
     CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
     WeightType, Weights,
 };
-use hotshoe_tensor::Tensor;
+use hotshoe_tensor::{Tensor, ensure};
 
-use crate::{Instance, Model, ParameterSpec, Result, Settings, model::Files};
+use crate::{Instance, Model, ParameterSpec, Result, Settings, Speculation, model::Files};
 
 /// A finding that the weight cache remembers.
 const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
@@ -128,6 +128,8 @@ impl Definition for LanguageDefinition {
     }
 
     fn link(&self, Linking { backend, options, supplied, keepsakes, progress }: Linking) -> Result<Box<dyn Linked>> {
+        let is_plain = options.speculation == Some(Speculation::Off);
+        ensure!(is_plain, InvalidArgument, "the setting speculation is for a Generator, not for a module");
         let weights = self.weights(options.weights, &supplied)?.kept_in(keepsakes);
         let program = backend.compile(self.graph.clone(), &weights, options, progress)?;
         let decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));

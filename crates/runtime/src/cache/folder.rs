@@ -109,7 +109,7 @@ impl CacheFolder {
             let status = (is_entry || name::is_unfinished(&name)).then(|| item.metadata().ok())??;
             let last_used = status.accessed().or_else(|_| status.modified()).ok()?;
             let is_listed = status.is_file() && (is_entry || !is_being_written(&path));
-            is_listed.then(|| CacheEntry { path, size: status.len(), last_used, model: None, settings: None })
+            is_listed.then_some(CacheEntry { path, size: status.len(), last_used, model: None, settings: None })
         };
         let mut entries: Vec<_> = listing.flatten().filter_map(describe).collect();
         entries.sort_by(|a, b| (b.last_used, &a.path).cmp(&(a.last_used, &b.path)));

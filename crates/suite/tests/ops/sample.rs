@@ -35,7 +35,7 @@ fn each_filter_keeps_the_tokens_that_it_should() {
     // The probabilities are 0.1, 0.4, 0.2, 0.05 and 0.25.
     let logits = [0.1f32, 0.4, 0.2, 0.05, 0.25].map(f32::ln);
     let random = Draw { temperature: 1.0, ..GREEDY };
-    let cases: [(Draw, &[(u32, [f32; 3])], [i32; 4]); 9] = [
+    let cases: [(Draw, &[_], [i32; 4]); 9] = [
         (GREEDY, &[], [1; 4]),
         (random, &[], [0, 1, 2, 4]),
         (Draw { top_k: 2, ..random }, &[], [1, 1, 4, 4]),
