@@ -191,7 +191,7 @@ def test_wrong_usage_is_status_2(hotshoe, line):
 
 def test_help_and_version(hotshoe):
     assert hotshoe("--version") == f"hotshoe {hs.__version__}\n"
-    for name in vars(hs.Settings()):
+    for name in (vars(hs.Settings()).keys() - {"gpu"}) | vars(hs.GpuSettings()).keys():
         assert f"--{name.replace('_', '-')}" in hotshoe("run", "--help")
 
 

@@ -48,10 +48,13 @@ def test_nvidias_assembler_takes_the_ptx(architecture):
     linker.nvJitLinkDestroy(ctypes.byref(handle))
 
 
+def cuda_devices():
+    return [each for each in hs.devices() if each.device == "cuda"]
+
+
 @on_double
 def test_devices_are_listed_without_making_a_context():
-    cpu, *others = hs.devices()
-    assert cpu == "cpu"
+    others = cuda_devices()
     assert [(each, each.name) for each in others] == [(f"cuda:{index}", f"Double {index}") for index in range(DEVICES)]
     assert {each.memory for each in others} == {double["capacity"]}
     assert double["contexts"] == 0
@@ -242,7 +245,7 @@ def test_a_missing_device_is_named():
 @on_double
 def test_an_unusable_driver_is_an_error_only_when_asked_for(variable, value, message):
     double[variable] = value
-    assert len(hs.devices()) == 1
+    assert not cuda_devices()
     with pytest.raises(RuntimeError, match=f"CUDA is not available: .*{message}"):
         upload(VALUES)
 
@@ -263,8 +266,8 @@ def test_a_process_exits_cleanly_with_live_tensors(tmp_path):
 
 
 def test_without_a_driver_cuda_is_a_clear_error():
-    if len(hs.devices()) > 1:
-        pytest.skip("needs a machine with no GPU")
+    if cuda_devices():
+        pytest.skip("needs a machine with no NVIDIA GPU")
     with pytest.raises(RuntimeError, match="CUDA is not available: ") as caught:
         upload(VALUES)
     assert isinstance(caught.value, hs.Error)

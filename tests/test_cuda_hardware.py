@@ -41,7 +41,9 @@ def by_interface(array, **changes):
 
 
 def test_devices_are_those_of_pytorch(devices):
-    assert [each.name for each in hs.devices()[1:]] == [torch.cuda.get_device_name(name) for name in devices]
+    assert [each.name for each in hs.devices() if each.device == "cuda"] == list(
+        map(torch.cuda.get_device_name, devices)
+    )
 
 
 def test_large_strided_tensors_pass_through_every_device(devices):

@@ -247,7 +247,8 @@ def test_printing_stays_short(shape):
 def test_devices_name_themselves():
     cpu, *others = hs.devices()
     assert (cpu, cpu.device, cpu.device_index, str(hs.Device.cuda)) == ("cpu", hs.Device.cpu, 0, "cuda")
-    assert others == [f"cuda:{index}" for index in range(len(others))]
+    kinds = [each.device for each in others]
+    assert others == [f"{kind}:{index}" for kind in ["gpu", "cuda"] for index in range(kinds.count(kind))]
     assert vars(pickle.loads(pickle.dumps(cpu))) == vars(cpu) and cpu.name in repr(cpu)
     for device in hs.devices():
         t = Tensor.from_array(b"ab").to_device(device)

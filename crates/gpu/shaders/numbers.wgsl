@@ -19,13 +19,21 @@ fn settled(x: f32) -> f32 { return max(x, -LARGEST); }
 // Within `limit` of zero. A NaN stays.
 fn capped(x: f32, limit: f32) -> f32 { return select(clamp(x, -limit, limit), x, is_nan(x)); }
 
+// The nearest integer, ties to even. Not every driver's `round` keeps that promise.
+fn nearest_even(x: f32) -> f32 {
+    if magnitude_bits(x) >= 0x4b000000 { return x; }
+    let low = floor(abs(x));
+    let rest = abs(x) - low;
+    return with_sign_of(x, low + f32(rest > 0.5 || (rest == 0.5 && u32(low) % 2 == 1)));
+}
+
 // The nearest float16, ties to even. The built-in conversions may round either way.
 fn half_bits(x: f32) -> u32 {
     let sign = (bitcast<u32>(x) >> 16) & 0x8000;
     let magnitude = magnitude_bits(x);
     if magnitude > 0x7f800000 { return sign | 0x7e00; }
     if magnitude >= 0x477ff000 { return sign | 0x7c00; }
-    if magnitude < 0x38800000 { return sign | u32(round(abs(x) * 16777216.0)); }
+    if magnitude < 0x38800000 { return sign | u32(nearest_even(abs(x) * 16777216.0)); }
     return sign | ((magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13);
 }
 

@@ -13,7 +13,10 @@ fn encode(unit: u32, scale_unit: u32, values: vec4f, reach: u32) {
     if bits < 0x400 && exact_half(bits) < exact { bits++; }
     let scale = exact_half(bits);
     let scaled = clamp(values, vec4f(-LARGEST), vec4f(LARGEST)) * select(1.0 / scale, 0.0, bits == 0);
-    let codes = bitcast<vec4u>(vec4i(round(clamp(scaled, vec4f(-127.0), vec4f(127.0))))) & vec4u(0xff);
-    cache[unit] = codes.x | (codes.y << 8) | (codes.z << 16) | (codes.w << 24);
+    var codes = 0u;
+    for (var i = 0u; i < 4; i++) {
+        codes |= (bitcast<u32>(i32(nearest_even(clamp(scaled[i], -127.0, 127.0)))) & 0xff) << (8 * i);
+    }
+    cache[unit] = codes;
     cache[scale_unit] = bitcast<u32>(scale);
 }

@@ -48,7 +48,7 @@ fn unary(function: Unary, dtype: DType) -> Option<String> {
         (Unary::Sign, F32) => "select(sign(a), a, is_nan(a))",
         (Unary::Floor, _) => "floor(a)",
         (Unary::Ceil, _) => "ceil(a)",
-        (Unary::Round, _) => "round(a)",
+        (Unary::Round, _) => "nearest_even(a)",
         (Unary::Sqrt, _) => "select(sqrt(a), not_a_number(), a < 0.0)",
         (Unary::Exp, _) => "exponential(a)",
         (Unary::Expm1, _) => "expm1(a)",
