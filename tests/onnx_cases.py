@@ -1,5 +1,6 @@
 """Builds small ONNX models, runs them in Hotshoe, and compares the results with ONNX Runtime's."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-DRIVERS = ["cpu", "reference"]
+DRIVERS = os.environ.get("HOTSHOE_TEST_DRIVERS", "cpu,reference").split(",")
 # The newest that ONNX Runtime accepts is older than the newest that the onnx package writes.
 IR_VERSION = 10
 
