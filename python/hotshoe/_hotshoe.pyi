@@ -66,6 +66,7 @@ class _SettingKeywords(TypedDict, total=False):
     kv_cache: str
     context: int | None
     max_sequences: int | None
+    max_queued: int | None
     prefill_chunk: int | None
     memory_limit: int | None
     threads: int | None

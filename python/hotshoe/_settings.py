@@ -67,9 +67,12 @@ class CompileOptions:
     kv_cache: str | None
     context: int | None
     max_sequences: int | None
+    max_queued: int | None
     prefill_chunk: int | None
     kv_pages: int | None
     """The most pages, of 32 positions, that the KV cache grows to."""
+    spare_pages: int | None
+    """Once this many hold only prefixes for reuse, it takes those back rather than grow."""
     memory_limit: int | None
     threads: int
     speculation: str | None
@@ -124,9 +127,11 @@ class Settings:
     context: int | None = None
     """The most tokens in one sequence. By default what the model supports and `memory_limit` has room for."""
     max_sequences: int | None = None
-    """The whole contexts that the KV cache has room for. Past that, requests take each other's pages."""
+    """The most sequences in one step. If it is given, the KV cache may grow to a whole context for each."""
+    max_queued: int | None = None
+    """The most requests that a generator holds beyond `max_sequences`. Past that, a new one waits for room."""
     prefill_chunk: int | None = None
-    """The most prompt tokens in one step."""
+    """The most tokens in one step."""
     memory_limit: int | None = None
     """The most bytes of weights and KV cache together; by default the device's memory."""
     threads: int | None = None

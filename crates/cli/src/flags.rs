@@ -53,13 +53,16 @@ pub struct ModelFlags {
     /// The most tokens in one sequence [default: what the model supports]
     #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
     context: Option<usize>,
-    /// The whole contexts that the KV cache has room for
+    /// The most sequences in one step [default: 64]
     #[arg(long, help_heading = SETTINGS, value_name = "N")]
     max_sequences: Option<usize>,
+    /// The most requests that wait beyond those [default: 1024]
+    #[arg(long, help_heading = SETTINGS, value_name = "N")]
+    max_queued: Option<usize>,
     /// The most bytes of weights and KV cache together [default: the device's memory]
     #[arg(long, help_heading = SETTINGS, value_name = "BYTES")]
     memory_limit: Option<u64>,
-    /// The most prompt tokens in one step
+    /// The most tokens in one step
     #[arg(long, help_heading = SETTINGS, value_name = "TOKENS")]
     prefill_chunk: Option<usize>,
     /// The most threads in a step [default: the cores that affinity and the cgroup quota allow]
@@ -102,6 +105,7 @@ impl ModelFlags {
         settings.weights = self.weights;
         settings.activations = self.activations.unwrap_or(settings.activations);
         settings.max_sequences = self.max_sequences;
+        settings.max_queued = self.max_queued;
         settings.memory_limit = self.memory_limit;
         settings.benchmark = self.benchmark.unwrap_or(settings.benchmark);
         settings.gpu = self.gpu.settings();

@@ -85,6 +85,27 @@ impl KvCache {
         Ok(())
     }
 
+    /// Makes page `to` hold what page `from` does.
+    pub fn copy_page(&mut self, from: usize, to: usize) -> Result<()> {
+        self.commit(&[from as i32, to as i32])?;
+        for layer in &self.layers {
+            let len = PAGE_TOKENS / STRIP * layer.head.strip_bytes();
+            for kv_head in 0..layer.kv_heads {
+                let [source, target] = [from, to].map(|page| layer.strip(kv_head, &[page as i32], 0));
+                for [start, place] in
+                    [[source.keys.start, target.keys.start], [source.values.start, target.values.start]]
+                {
+                    if let Ok([Some(source), Some(target)]) = self.slabs.get_disjoint_mut([source.slab, target.slab]) {
+                        target[place..place + len].copy_from_slice(&source[start..start + len]);
+                    } else if let Some(both) = &mut self.slabs[source.slab] {
+                        both.copy_within(start..start + len, place);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// A slab's bytes; none if it was never committed.
     pub fn slab(&self, slab: usize) -> &[u8] {
         self.slabs[slab].as_deref().unwrap_or_default()

@@ -34,7 +34,11 @@ struct CpuState {
     staging: Scratch,
 }
 
-impl State for CpuState {}
+impl State for CpuState {
+    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+        copies.iter().try_for_each(|&[from, to]| self.cache.copy_page(from, to))
+    }
+}
 
 impl CpuProgram {
     pub fn compile(

@@ -106,10 +106,7 @@ fn run(
         is_active: program.options.benchmark,
     };
     let outcome = gpu.guarded(|| {
-        if !workspace.buffers.kv.has_room(pages) {
-            workspace.recordings.clear();
-            workspace.buffers.kv.grow(gpu, pages, waiting)?;
-        }
+        workspace.make_room(pages, waiting)?;
         // Lists are given room to grow in, so that a longer page table needs no new recording.
         let widened = graph.widen_lists(bindings, |len| len.max(8).next_power_of_two());
         let mut recording = workspace.take_recording(program, widened, matches!(results, Results::Device(_)))?;

@@ -68,6 +68,27 @@ impl KvCache {
         self.shapes.iter().all(|shape| shape.pages >= pages)
     }
 
+    /// Submits the copy of each `[from, to]` in turn. A buffer cannot be copied within, so pages pass through another.
+    pub fn copy_pages(&self, gpu: &Gpu, copies: &[[usize; 2]]) -> Result<()> {
+        let widest = self.shapes.iter().map(|shape| shape.layer.kv_heads * shape.page_bytes()).max();
+        let passage = gpu.buffer(widest.unwrap_or(0), "a KV page")?;
+        let commands = gpu.encode(|encoder| {
+            for (shape, banks) in self.shapes.iter().zip(&self.banks) {
+                let len = shape.page_bytes() as u64;
+                let heads = || (0..shape.layer.kv_heads).map(|head| (shape.head(head), head as u64 * len));
+                for &[from, to] in copies {
+                    for ((bank, start), place) in heads() {
+                        encoder.copy_buffer_to_buffer(&banks[bank], start + from as u64 * len, &passage, place, len);
+                    }
+                    for ((bank, start), place) in heads() {
+                        encoder.copy_buffer_to_buffer(&passage, place, &banks[bank], start + to as u64 * len, len);
+                    }
+                }
+            }
+        });
+        gpu.submit(Some(commands)).map(drop)
+    }
+
     /// Makes room for page ids below `needed`, a layer at a time so that little memory is held twice.
     pub fn grow(&mut self, gpu: &Gpu, needed: usize, waiting: Waiting) -> Result<()> {
         let limit = gpu.abilities().binding_bytes;

@@ -8,7 +8,7 @@ use wgpu::BufferUsages;
 
 use crate::{
     Gpu,
-    device::{ProcessBound, padded},
+    device::{ProcessBound, Waiting, padded},
     kv::KvCache,
     recording::Recording,
 };
@@ -19,7 +19,16 @@ pub(crate) struct Workspace {
     pub recordings: Vec<Recording>,
 }
 
-impl State for ProcessBound<Workspace> {}
+impl State for ProcessBound<Workspace> {
+    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+        let gpu = self.buffers.gpu.clone();
+        gpu.guarded(|| {
+            let pages = copies.iter().flatten().max().map_or(0, |highest| highest + 1);
+            self.make_room(pages, Waiting::asleep(&|| Ok(())))?;
+            self.buffers.kv.copy_pages(&gpu, copies)
+        })
+    }
+}
 
 pub(crate) struct Buffers {
     pub gpu: Arc<Gpu>,
@@ -55,6 +64,15 @@ impl Workspace {
             extras: pool("the scratch memory", false),
         };
         Self { buffers, recordings: Vec::new() }
+    }
+
+    /// Grows the KV cache, if need be, to hold page ids below `pages`.
+    pub fn make_room(&mut self, pages: usize, waiting: Waiting) -> Result<()> {
+        if self.buffers.kv.has_room(pages) {
+            return Ok(());
+        }
+        self.recordings.clear();
+        self.buffers.kv.grow(&self.buffers.gpu, pages, waiting)
     }
 
     /// Forgets what a call that failed may have left half done.

@@ -38,7 +38,7 @@ fn class_name(kind: ErrorKind) -> &'static str {
         ErrorKind::PermissionDenied => "PermissionDeniedError",
         ErrorKind::TimedOut => "TimedOutError",
         ErrorKind::OutOfMemory => "OutOfMemoryError",
-        ErrorKind::Unavailable => "UnavailableError",
+        ErrorKind::Unavailable | ErrorKind::Busy => "UnavailableError",
         ErrorKind::Aborted => "AbortedError",
         ErrorKind::Io => "FileError",
         _ => "InternalError",

@@ -23,6 +23,7 @@ const SETTINGS: &[&str] = &[
     "kv_cache",
     "context",
     "max_sequences",
+    "max_queued",
     "prefill_chunk",
     "memory_limit",
     "threads",
@@ -121,6 +122,7 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "sampler_backend" => settings.sampler_backend = Some(setting.choice()?),
             "activations" => settings.activations = setting.choice()?,
             "max_sequences" => settings.max_sequences = Some(setting.count()?),
+            "max_queued" => settings.max_queued = Some(setting.count()?),
             "memory_limit" => settings.memory_limit = Some(setting.count()?),
             "program_cache_file" => settings.program_cache_file = Some(cache_file(setting)?),
             "benchmark" => settings.benchmark = setting.flag()?,
@@ -164,6 +166,7 @@ pub fn normalize_settings<'py>(values: &Bound<'py, PyDict>) -> PyResult<Bound<'p
     values.set_item("context", settings.context)?;
     values.set_item("prefill_chunk", settings.prefill_chunk)?;
     values.set_item("max_sequences", settings.max_sequences)?;
+    values.set_item("max_queued", settings.max_queued)?;
     values.set_item("memory_limit", settings.memory_limit)?;
     values.set_item("threads", settings.threads)?;
     values.set_item("speculation", spelt(settings.speculation))?;
@@ -199,6 +202,7 @@ pub fn resolve_settings<'py>(
     values.set_item("context", options.context)?;
     values.set_item("prefill_chunk", options.prefill_chunk)?;
     values.set_item("max_sequences", options.max_sequences)?;
+    values.set_item("max_queued", options.max_queued)?;
     values.set_item("memory_limit", options.memory_limit)?;
     values.set_item("threads", options.threads)?;
     values.set_item("speculation", options.speculation.map(spelt))?;
@@ -211,6 +215,7 @@ pub fn resolve_settings<'py>(
     values.set_item("benchmark", options.benchmark)?;
     values.set_item("gpu", options.gpu.map(|gpu| gpu_object(base.py(), gpu)).transpose()?)?;
     values.set_item("kv_pages", options.kv_pages)?;
+    values.set_item("spare_pages", options.spare_pages)?;
     values.set_item("external_tensors", PyTuple::new(base.py(), options.external_tensors)?)?;
     for (name, plan) in [("cache", options.weight_cache), ("program_cache", options.program_cache)] {
         values.set_item(format!("{name}_key"), plan.key())?;

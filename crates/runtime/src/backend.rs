@@ -81,7 +81,10 @@ pub trait Program: Send + Sync {
 /// The state that a graph declares, in the layout of the program that made it, and the working memory of a call.
 ///
 /// The programs of one back end that declare no state can take turns with one of these.
-pub trait State: Any + Send {}
+pub trait State: Any + Send {
+    /// For each `[from, to]` in turn, makes KV page `to` hold what page `from` does. Both must be in range.
+    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()>;
+}
 
 impl dyn State {
     /// The concrete state of a back end.

@@ -14,6 +14,11 @@ use crate::{
 const DEFAULT_PREFILL_CHUNK: usize = 512;
 /// By default the KV cache has room for two whole contexts, and for at least this many tokens.
 const DEFAULT_CACHE_TOKENS: usize = 1 << 16;
+/// Past this many, a step is bound by arithmetic, and more sequences only wait longer for each token.
+const DEFAULT_MAX_SEQUENCES: usize = 64;
+const DEFAULT_MAX_QUEUED: usize = 1024;
+/// Unless `memory_limit` is given, the KV cache does not grow for the sake of more reusable prefixes than this.
+const DEFAULT_SPARE_BYTES: u64 = 1 << 30;
 
 /// Each setting with its default filled in for one model on this machine. `None` means that it does not apply.
 ///
@@ -38,9 +43,12 @@ pub struct CompileOptions {
     pub kv_cache: Option<KvCacheType>,
     pub context: Option<usize>,
     pub max_sequences: Option<usize>,
+    pub max_queued: Option<usize>,
     pub prefill_chunk: Option<usize>,
     /// The most pages that the KV cache grows to.
     pub kv_pages: Option<usize>,
+    /// Once this many hold only prefixes for reuse, it takes those back rather than grow.
+    pub spare_pages: Option<usize>,
     pub memory_limit: Option<u64>,
     pub threads: usize,
     pub speculation: Option<Speculation>,
@@ -69,6 +77,7 @@ struct Bounds {
     max_sequences: usize,
     prefill_chunk: usize,
     kv_pages: usize,
+    spare_pages: usize,
 }
 
 impl CompileOptions {
@@ -114,8 +123,10 @@ impl CompileOptions {
             kv_cache: language.map(|_| settings.kv_cache),
             context: bounds.as_ref().map(|bounds| bounds.context),
             max_sequences: bounds.as_ref().map(|bounds| bounds.max_sequences),
+            max_queued: language.map(|_| settings.max_queued.unwrap_or(DEFAULT_MAX_QUEUED)),
             prefill_chunk: bounds.as_ref().map(|bounds| bounds.prefill_chunk),
             kv_pages: bounds.as_ref().map(|bounds| bounds.kv_pages),
+            spare_pages: bounds.as_ref().map(|bounds| bounds.spare_pages),
             memory_limit,
             threads: settings.threads.unwrap_or(machine.cores),
             speculation: language.map(|_| settings.speculation.clone()),
@@ -159,8 +170,10 @@ impl CompileOptions {
             ("kv_cache", self.kv_cache.and_then(text)),
             ("context", self.context.and_then(text)),
             ("max_sequences", self.max_sequences.and_then(text)),
+            ("max_queued", self.max_queued.and_then(text)),
             ("prefill_chunk", self.prefill_chunk.and_then(text)),
             ("kv_pages", self.kv_pages.and_then(text)),
+            ("spare_pages", self.spare_pages.and_then(text)),
             ("page_tokens", self.kv_pages.and(text(PAGE_TOKENS))),
             ("memory_limit", self.memory_limit.and_then(text)),
             ("threads", text(self.threads)),
@@ -232,15 +245,13 @@ impl Bounds {
             most_pages * PAGE_TOKENS
         );
 
-        let max_sequences = settings.max_sequences.unwrap_or(DEFAULT_CACHE_TOKENS.div_ceil(context).max(2));
+        let contexts = settings.max_sequences.unwrap_or(DEFAULT_CACHE_TOKENS.div_ceil(context).max(2));
+        let kv_pages = pages.saturating_mul(contexts).min(most_pages);
+        let spare_pages = (settings.memory_limit.unwrap_or(DEFAULT_SPARE_BYTES) / page_bytes).min(kv_pages as u64);
         let most_rows = machine.largest_value.map_or(usize::MAX, |bytes| (bytes / 4 / model.widest_row.max(1)).max(1));
         let prefill_chunk = settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context).min(most_rows);
-        Ok(Self {
-            context,
-            max_sequences,
-            prefill_chunk,
-            kv_pages: pages.saturating_mul(max_sequences).min(most_pages),
-        })
+        let max_sequences = settings.max_sequences.unwrap_or(DEFAULT_MAX_SEQUENCES).min(prefill_chunk);
+        Ok(Self { context, max_sequences, prefill_chunk, kv_pages, spare_pages: spare_pages as usize })
     }
 }
 
@@ -249,6 +260,7 @@ fn refuse_language_settings(settings: &Settings) -> Result<()> {
         ("sampler_backend", settings.sampler_backend.is_some()),
         ("context", settings.context.is_some()),
         ("max_sequences", settings.max_sequences.is_some()),
+        ("max_queued", settings.max_queued.is_some()),
         ("prefill_chunk", settings.prefill_chunk.is_some()),
         ("speculation", settings.speculation != Speculation::Off),
         ("kv_cache", settings.kv_cache != Settings::default().kv_cache),

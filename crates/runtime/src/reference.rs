@@ -65,7 +65,12 @@ fn decode(weight: &Weight, encoding: Encoding, dtype: DType) -> Result<Arc<Tenso
     Ok(tensor)
 }
 
-impl State for KvCache {}
+impl State for KvCache {
+    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+        copies.iter().for_each(|&[from, to]| self.copy_page(from, to));
+        Ok(())
+    }
+}
 
 impl Program for ReferenceProgram {
     fn new_state(&self, _pages: usize) -> Box<dyn State> {

@@ -178,9 +178,11 @@ pub struct Settings {
     pub kv_cache: KvCacheType,
     /// The most tokens in one sequence. By default what the model supports and `memory_limit` has room for.
     pub context: Option<usize>,
-    /// The whole contexts that the KV cache has room for. Past that, requests take each other's pages.
+    /// The most sequences in one step. If it is given, the KV cache may grow to a whole context for each.
     pub max_sequences: Option<usize>,
-    /// The most prompt tokens in one step.
+    /// The most requests that a generator holds beyond `max_sequences`. Past that, a new one waits for room.
+    pub max_queued: Option<usize>,
+    /// The most tokens in one step.
     pub prefill_chunk: Option<usize>,
     /// The most bytes of weights and KV cache together; by default the device's memory.
     pub memory_limit: Option<u64>,
@@ -218,6 +220,7 @@ impl Default for Settings {
             kv_cache: KvCacheType::Float16,
             context: None,
             max_sequences: None,
+            max_queued: None,
             prefill_chunk: None,
             memory_limit: None,
             threads: None,
@@ -252,9 +255,9 @@ pub(crate) use setters;
 impl Settings {
     setters!(
         backend: BackendKind, sampler_backend: BackendKind, weights: WeightType, activations: Activations,
-        quantize_activations: bool, kv_cache: KvCacheType, context: usize, max_sequences: usize, prefill_chunk: usize,
-        memory_limit: u64, threads: usize, speculation: Speculation, fuse: bool, mmap: bool, benchmark: bool,
-        gpu: GpuSettings
+        quantize_activations: bool, kv_cache: KvCacheType, context: usize, max_sequences: usize, max_queued: usize,
+        prefill_chunk: usize, memory_limit: u64, threads: usize, speculation: Speculation, fuse: bool, mmap: bool,
+        benchmark: bool, gpu: GpuSettings
     );
 
     /// Sets [`cache_dir`](field@Self::cache_dir).

@@ -132,13 +132,14 @@ fn what_cannot_apply_is_refused() {
 fn bounds_come_from_the_model_and_the_machine() {
     let ten_pages = Some(WEIGHTS + 10 * PAGE);
     let cases = [
-        (base(), cpu(), [4096, 16, 512, 2048]),
-        (base().context(100), cpu(), [100, 656, 100, 2624]),
+        (base(), cpu(), [4096, 64, 512, 2048]),
+        (base().prefill_chunk(8), cpu(), [4096, 8, 8, 2048]),
+        (base().context(100), cpu(), [100, 64, 100, 2624]),
         (base().context(100).max_sequences(3).prefill_chunk(7), cpu(), [100, 3, 7, 12]),
-        (base(), Machine { memory: ten_pages, ..cpu() }, [320, 205, 320, 10]),
-        (base().kv_cache(KvCacheType::Float32), Machine { memory: ten_pages, ..cpu() }, [160, 410, 160, 5]),
-        (base().memory_limit(WEIGHTS + 200 * PAGE), Machine { memory: ten_pages, ..gpu() }, [4096, 16, 512, 200]),
-        (base(), Machine { largest_value: Some(400_000), ..gpu() }, [1536, 43, 100, 48]),
+        (base(), Machine { memory: ten_pages, ..cpu() }, [320, 64, 320, 10]),
+        (base().kv_cache(KvCacheType::Float32), Machine { memory: ten_pages, ..cpu() }, [160, 64, 160, 5]),
+        (base().memory_limit(WEIGHTS + 200 * PAGE), Machine { memory: ten_pages, ..gpu() }, [4096, 64, 512, 200]),
+        (base(), Machine { largest_value: Some(400_000), ..gpu() }, [1536, 64, 100, 48]),
     ];
     for (settings, machine, expected) in cases {
         let options = resolve(&settings, &language(), &machine);

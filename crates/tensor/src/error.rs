@@ -27,6 +27,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A device or the network cannot be reached.
     Unavailable,
+    /// A queue is full, and the caller chose not to wait.
+    Busy,
     /// The work was cancelled, or its owner closed.
     Aborted,
     /// Reading or writing failed for another reason.

@@ -46,7 +46,15 @@ struct Slots {
     tokens: HashMap<usize, u32>,
 }
 
-impl State for Slots {}
+impl State for Slots {
+    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+        for (&[from, to], offset) in copies.iter().flat_map(|copy| (0..PAGE_TOKENS).map(move |offset| (copy, offset))) {
+            let token = self.tokens.get(&(from * PAGE_TOKENS + offset)).copied();
+            self.tokens.insert(to * PAGE_TOKENS + offset, token.unwrap_or(GARBAGE));
+        }
+        Ok(())
+    }
+}
 
 impl Program for FakeProgram {
     fn new_state(&self, pages: usize) -> Box<dyn State> {

@@ -27,6 +27,14 @@ impl KvCache {
         Self { dtype, entries: HashMap::new() }
     }
 
+    /// Stores in page `to` what page `from` holds.
+    pub fn copy_page(&mut self, from: usize, to: usize) {
+        let held = self.entries.iter().filter(|((_, slot), _)| slot / PAGE_TOKENS == from);
+        let copies =
+            held.map(|((layer, slot), entry)| ((*layer, to * PAGE_TOKENS + slot % PAGE_TOKENS), entry.clone()));
+        self.entries.extend(copies.collect::<Vec<_>>());
+    }
+
     /// What is read back of one token's keys or values.
     fn round(&self, values: &[f32], head_dim: usize) -> Result<Vec<f32>> {
         let (mut values, largest) = (values.to_vec(), f16::MAX.to_f32());
