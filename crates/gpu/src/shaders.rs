@@ -49,6 +49,8 @@ sources! {
     KV_FLOAT32 = "kv/float32",
     KV_Q8_0 = "kv/q8_0",
     LAYER_NORM = "layer_norm",
+    LOW_RANK_DOWN = "low_rank_down",
+    LOW_RANK_UP = "low_rank_up",
     MAP = "map",
     MAP_PACKED = "map_packed",
     MATRIX = "matrix",

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapters;
 mod builder;
 mod draws;
 mod graph;
@@ -17,12 +18,13 @@ mod types;
 mod verify;
 mod view;
 
+pub use adapters::{Change, Site};
 pub use builder::Builder;
 pub use draws::{Draw, Draws};
 pub use graph::{Graph, KvLayer, Node, Source, StateId, Value, ValueId, WeightName};
 pub use op::{
-    Activation, Attention, Binary, Conv, Epilogue, IntegerMatMul, Op, PAGE_TOKENS, PagedAttention, Projection,
-    RopePairing, Sample, Unary, Window,
+    Activation, Attention, Binary, Conv, Epilogue, IntegerMatMul, LowRank, Op, PAGE_TOKENS, PagedAttention, Projection,
+    RopePairing, Sample, Unary, Update, Window,
 };
 pub use step::{Step, StepValues};
 pub use types::{Bindings, Dim, Symbol, ValueType};

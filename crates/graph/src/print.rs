@@ -63,7 +63,10 @@ fn attributes(op: &Op) -> Vec<String> {
     let sole = match op {
         Op::RmsNorm { epsilon, .. } | Op::LayerNorm { epsilon, .. } => Some(format!("epsilon={epsilon:e}")),
         Op::MatMul { activation, .. } => activated(*activation),
-        Op::GatedMatMul { activation, .. } => activated(Some(*activation)),
+        Op::GatedMatMul { activation, .. } | Op::Gate { activation, .. } => activated(Some(*activation)),
+        Op::LowRank(op) => {
+            return op.updates.iter().map(|update| format!("(slot={}, scale={})", update.slot, update.scale)).collect();
+        }
         Op::IntegerMatMul(op) => activated(op.scaled.and_then(|(_, epilogue)| epilogue.activation)),
         Op::RopeTable { amplitude, .. } => Some(format!("amplitude={amplitude}")),
         Op::Rope { head_dim, pairing, .. } => Some(format!("head_dim={head_dim}, pairing={pairing:?}")),

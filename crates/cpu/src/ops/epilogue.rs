@@ -27,6 +27,11 @@ impl<'a> Destination<'a> {
         Ok(Self { out: Shared::new(out), width, bias, residual, curve: epilogue.activation.map(curve) })
     }
 
+    /// One that only adds `residual`.
+    pub fn plain(out: &'a mut [f32], width: usize, residual: Option<&'a [f32]>) -> Self {
+        Self { out: Shared::new(out), width, bias: None, residual, curve: None }
+    }
+
     /// Finishes `sums`, which has a row of `stride` for each of `rows`. With `scales`, the sums are int32s' bits.
     ///
     /// # Safety

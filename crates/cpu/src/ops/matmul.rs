@@ -115,7 +115,7 @@ impl<'a> Factor<'a> {
 }
 
 /// Calls `work` on patches that cover the results of the first `patched` of `factors`.
-fn multiply(
+pub(super) fn multiply(
     machine: &Machine,
     (input, columns): (&[f32], usize),
     (factors, patched): (&[Factor], usize),

@@ -8,6 +8,7 @@ mod conv;
 mod epilogue;
 mod general;
 mod integers;
+mod low_rank;
 mod matmul;
 mod patches;
 mod rows;
@@ -64,6 +65,10 @@ pub(crate) fn run(
         Op::GatedMatMul { input, gate, up, activation } => {
             matmul::gated(machine, operands, (*input, [*gate, *up]), *activation, floats(results), staging)?;
         }
+        Op::Gate { gate, up, activation } => {
+            rows::gate(machine, operands.matrix(*gate)?, operands.slice(*up)?, *activation, floats(results));
+        }
+        Op::LowRank(op) => low_rank::run(machine, op, operands, floats(results))?,
         Op::RopeTable { positions, frequencies, amplitude } => {
             rows::rope_table(
                 machine,

@@ -1,10 +1,10 @@
 //! The ops that make each token's row on its own.
 
-use hotshoe_graph::RopePairing;
-use hotshoe_kernels::rows;
+use hotshoe_graph::{Activation, RopePairing};
+use hotshoe_kernels::{activations, rows};
 use hotshoe_tensor::{Result, bail};
 
-use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH};
+use super::{LIGHT_GRAIN, Machine, THREAD_SCRATCH, epilogue::curve};
 use crate::forms::Packed;
 
 /// Calls `fill` on each row of `out`, with its index. `cost` is how many light passes a row is worth.
@@ -41,6 +41,19 @@ pub(super) fn gather((input, width): (&[f32], usize), rows: &[i32], out: &mut [f
 pub(super) fn rms_norm(machine: &Machine, input: &[f32], scale: &[f32], epsilon: f32, out: &mut [f32]) {
     machine.team.limited(out.len(), LIGHT_GRAIN).run_chunks(out, scale.len(), |first, runs| {
         rows::rms_norm(machine.isa, &input[first * scale.len()..][..runs.len()], scale, epsilon, runs);
+    });
+}
+
+pub(super) fn gate(
+    machine: &Machine,
+    (gate, width): (&[f32], usize),
+    up: &[f32],
+    activation: Activation,
+    out: &mut [f32],
+) {
+    fill_rows(machine, out, width, 2, |token, row| {
+        let [gate, up] = [gate, up].map(|all| &all[token * width..][..width]);
+        activations::gate(machine.isa, curve(activation), gate, up, row);
     });
 }
 

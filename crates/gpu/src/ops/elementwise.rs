@@ -1,6 +1,6 @@
 //! Functions of single elements, each as one WGSL expression.
 
-use hotshoe_graph::{Binary, Graph, Node, Op, Source, Unary, ValueId};
+use hotshoe_graph::{Activation, Binary, Graph, Node, Op, Source, Unary, ValueId};
 use hotshoe_tensor::{
     DType::{self, *},
     Result, error,
@@ -141,6 +141,13 @@ pub(super) fn item_type(dtype: DType) -> &'static str {
 }
 
 impl Lowering<'_> {
+    pub(super) fn gate(&mut self, [gate, up]: [ValueId; 2], activation: Activation, result: ValueId) -> Result<()> {
+        let mut kernel = self.kernel(MAP_THREADS);
+        kernel.read("gate", self.operand(gate)?).read("up", self.operand(up)?).activation(Some(activation));
+        kernel.add("fn item(index: u32) -> f32 { return activate(gate_at(index)) * up_at(index); }");
+        self.map(&mut kernel, self.len(result), result)
+    }
+
     pub(super) fn elementwise(&mut self, node: &Node) -> Result<()> {
         let (inputs, result) = (node.op.inputs(), node.outputs[0]);
         let strides: Vec<_> = inputs.iter().map(|&id| repeating(self.plan.shape(id))).collect();

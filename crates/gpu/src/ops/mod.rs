@@ -2,6 +2,7 @@
 
 mod attention;
 mod elementwise;
+mod low_rank;
 mod movement;
 mod products;
 mod rows;
@@ -90,12 +91,15 @@ pub(crate) fn has_kernel(graph: &Graph, node: &Node, abilities: Abilities) -> bo
                 && graph.kv_layers()[op.state.index()].head_dim <= LARGEST_HEAD
         }
         Op::Attention(op) => op.key.shape[3].max(op.value.shape[3]) <= LARGEST_HEAD && is_short(op.key.shape[2]),
-        Op::RopeTable { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
+        Op::Gate { .. } | Op::RopeTable { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
         Op::RmsNorm { input, .. } | Op::LayerNorm { input, .. } | Op::Softmax { input } => {
             is_short(graph.width(*input) / 128)
         }
         Op::Sample(op) => graph.width(op.logits) <= rows::LARGEST_VOCABULARY && is_short(graph.width(op.logits) / 64),
         Op::MatMul { input, .. } | Op::GatedMatMul { input, .. } => is_short(graph.width(*input) / 8),
+        Op::LowRank(op) => {
+            op.updates.iter().flat_map(|update| [update.down, update.up]).all(|id| is_short(graph.width(id) / 8))
+        }
         Op::Conv(op) => op.windows.len() <= strided::MOST_AXES && is_short(graph.width(op.weight)),
         Op::BatchMatMul { left, right } => {
             dtype(&left.input) == DType::F32
@@ -178,6 +182,8 @@ impl Lowering<'_> {
                 self.matmul(*input, projections, (*residual, *activation), &node.outputs)
             }
             Op::GatedMatMul { input, gate, up, activation } => self.gated(*input, [*gate, *up], *activation, result),
+            Op::Gate { gate, up, activation } => self.gate([*gate, *up], *activation, result),
+            Op::LowRank(op) => self.low_rank(op, result),
             Op::Conv(op) => self.conv(op, result),
             Op::BatchMatMul { left, right } => self.batched(left, right, result),
             Op::PagedAttention(op) => self.paged_attention(op, result),

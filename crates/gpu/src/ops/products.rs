@@ -23,11 +23,11 @@ const NAMES: [&str; 3] = ["first", "second", "third"];
 
 /// The rows of a matrix that one dispatch takes, all of which lie in one bank.
 #[derive(Clone)]
-struct Share {
+pub(super) struct Share {
     matrix: ValueId,
     bank: usize,
     bank_rows: Range<usize>,
-    rows: Range<usize>,
+    pub rows: Range<usize>,
 }
 
 /// Whether `op` takes over the RMS norm that gives its `input`.
@@ -231,7 +231,7 @@ impl Lowering<'_> {
     }
 
     /// One for each bank.
-    fn shares(&self, matrix: ValueId) -> Vec<Share> {
+    pub(super) fn shares(&self, matrix: ValueId) -> Vec<Share> {
         let share = |(bank, rows): (usize, Range<usize>)| Share { matrix, bank, bank_rows: rows.clone(), rows };
         match self.packing(matrix) {
             Some((_, packing)) => packing.banks().enumerate().map(share).collect(),
@@ -239,7 +239,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn read_matrix(&self, kernel: &mut Kernel, name: &str, share: &Share) -> Result<()> {
+    pub(super) fn read_matrix(&self, kernel: &mut Kernel, name: &str, share: &Share) -> Result<()> {
         match self.packing(share.matrix) {
             Some((place, packing)) => {
                 packing.read_with(kernel, name, Slot::Weight(place, share.bank), share.bank_rows.len())
@@ -251,7 +251,7 @@ impl Lowering<'_> {
 }
 
 /// Tells `kernel` the shape of its left side, whose width may be one of a model's sizes.
-fn rows_of(kernel: &mut Kernel, tokens: usize, columns: usize, is_models: bool) -> &mut Kernel {
+pub(super) fn rows_of(kernel: &mut Kernel, tokens: usize, columns: usize, is_models: bool) -> &mut Kernel {
     kernel.given("tokens", tokens).constant("WHOLE_RUNS", columns.is_multiple_of(16));
     if is_models { kernel.size("columns", columns) } else { kernel.given("columns", columns) }
 }

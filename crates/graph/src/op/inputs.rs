@@ -24,6 +24,7 @@ impl Op {
             Op::Embedding { table: first, ids: second }
             | Op::GatherRows { input: first, rows: second }
             | Op::RmsNorm { input: first, scale: second, .. }
+            | Op::Gate { gate: first, up: second, .. }
             | Op::RopeTable { positions: first, frequencies: second, .. }
             | Op::Rope { input: first, table: second, .. }
             | Op::Binary { left: first, right: second, .. } => vec![first, second],
@@ -32,6 +33,10 @@ impl Op {
             }
             Op::GatedMatMul { input, gate, up, .. } => {
                 [input].into_iter().chain(gate.inputs()).chain(up.inputs()).collect()
+            }
+            Op::LowRank(op) => {
+                let factors = op.updates.iter_mut().flat_map(|update| [&mut update.down, &mut update.up]);
+                [&mut op.input, &mut op.base, &mut op.slots].into_iter().chain(factors).collect()
             }
             Op::PagedAttention(op) => {
                 let [query, key, value] = [&mut op.query, &mut op.key, &mut op.value];
@@ -66,6 +71,7 @@ impl Op {
             Op::Embedding { table, .. } => vec![*table],
             Op::MatMul { projections, .. } => projections.iter().map(|projection| projection.weight).collect(),
             Op::GatedMatMul { gate, up, .. } => vec![gate.weight, up.weight],
+            Op::LowRank(op) => op.updates.iter().flat_map(|update| [update.down, update.up]).collect(),
             _ => Vec::new(),
         }
     }

@@ -8,7 +8,9 @@ use std::ops::Range;
 
 pub use functions::{Activation, Binary, Unary};
 use hotshoe_tensor::DType;
-pub use parts::{Attention, Conv, Epilogue, IntegerMatMul, PagedAttention, Projection, RopePairing, Sample, Window};
+pub use parts::{
+    Attention, Conv, Epilogue, IntegerMatMul, LowRank, PagedAttention, Projection, RopePairing, Sample, Update, Window,
+};
 
 use crate::{ValueId, ValueType, View};
 
@@ -67,6 +69,17 @@ pub enum Op {
         /// The gate's non-linearity.
         activation: Activation,
     },
+    /// `activation(gate) * up`, with the bits that [`Op::GatedMatMul`] would give.
+    Gate {
+        /// `[T, width]`.
+        gate: ValueId,
+        /// `[T, width]`.
+        up: ValueId,
+        /// The gate's non-linearity.
+        activation: Activation,
+    },
+    /// Adds to each token's row the low-rank product that its slot selects: `[T, outputs]`.
+    LowRank(LowRank),
     /// The rotations of each position: `[T, 2 * pairs]`, all cosines and then all sines, times `amplitude`.
     ///
     /// The angle is the float32 product of position and frequency, as in `transformers`.
@@ -245,6 +258,8 @@ impl Op {
             Op::RmsNorm { .. } => "rms_norm",
             Op::MatMul { .. } => "matmul",
             Op::GatedMatMul { .. } => "gated_matmul",
+            Op::Gate { .. } => "gate",
+            Op::LowRank(_) => "low_rank",
             Op::RopeTable { .. } => "rope_table",
             Op::Rope { .. } => "rope",
             Op::PagedAttention(_) => "paged_attention",

@@ -12,6 +12,34 @@ pub struct Projection {
     pub bias: Option<ValueId>,
 }
 
+/// `base + scale * (input · downᵀ) · upᵀ`, by the update of each token's slot.
+///
+/// A token whose slot has no update keeps the bits of `base`.
+#[derive(Clone, Debug)]
+pub struct LowRank {
+    /// `[T, inputs]`. It is never quantized.
+    pub input: ValueId,
+    /// `[T, outputs]`.
+    pub base: ValueId,
+    /// int32 `[T]`, of any values.
+    pub slots: ValueId,
+    /// At least one, in rising order of slot.
+    pub updates: Vec<Update>,
+}
+
+/// What a [`LowRank`] does for the tokens of one slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Update {
+    /// Selects it.
+    pub slot: i32,
+    /// `[rank, inputs]`.
+    pub down: ValueId,
+    /// `[outputs, rank]`.
+    pub up: ValueId,
+    /// Multiplies the product.
+    pub scale: f32,
+}
+
 /// Which two values of a head form rotated pair `i`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopePairing {

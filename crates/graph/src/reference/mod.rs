@@ -16,7 +16,7 @@ use hotshoe_tensor::{DType, Element, Result, Storage, Tensor, TensorView, Tensor
 
 use self::{
     general::{moved, repeated},
-    number::Number,
+    number::{Number, activate},
 };
 use crate::{Epilogue, Graph, Op, Source, ValueId};
 
@@ -86,6 +86,11 @@ impl<'data> Operands<'_, 'data> {
                 let up = products::project(self, *input, up, Epilogue::default())?;
                 products::project(self, *input, gate, activated)?.iter().zip(up).map(|(gate, up)| gate * up).collect()
             }
+            Op::Gate { gate, up, activation } => {
+                let pairs = self.slice::<f32>(*gate)?.iter().zip(self.slice::<f32>(*up)?);
+                pairs.map(|(&gate, up)| activate(*activation, gate.into()) as f32 * up).collect()
+            }
+            Op::LowRank(op) => products::low_rank(self, op)?,
             Op::RopeTable { positions, frequencies, amplitude } => {
                 rows::rope_table(self.slice(*positions)?, self.slice(*frequencies)?, *amplitude)
             }

@@ -7,7 +7,7 @@ use super::{
     number::activate,
     rows::{self, dot},
 };
-use crate::{Conv, Epilogue, IntegerMatMul, Projection, ValueId};
+use crate::{Conv, Epilogue, IntegerMatMul, LowRank, Projection, ValueId};
 
 /// `sums` are rows of `outputs` values.
 fn finish(operands: &Operands, sums: Vec<f64>, epilogue: &Epilogue) -> Result<Vec<f32>> {
@@ -29,6 +29,21 @@ pub(super) fn project(
 ) -> Result<Vec<f32>> {
     let sums = rows::project(operands.slice(input)?, operands.slice(projection.weight)?, operands.graph.width(input));
     finish(operands, sums, &Epilogue { bias: projection.bias, ..epilogue })
+}
+
+pub(super) fn low_rank(operands: &Operands, op: &LowRank) -> Result<Vec<f32>> {
+    let (inputs, outputs) = (operands.graph.width(op.input), operands.graph.width(op.base));
+    let mut result = operands.slice::<f32>(op.base)?.to_vec();
+    let tokens = operands.slice::<f32>(op.input)?.chunks(inputs).zip(operands.slice::<i32>(op.slots)?);
+    for ((input, &slot), row) in tokens.zip(result.chunks_mut(outputs)) {
+        let Some(update) = op.updates.iter().find(|update| update.slot == slot) else { continue };
+        let narrow = rows::project(input, operands.slice(update.down)?, inputs);
+        for (value, up) in row.iter_mut().zip(operands.slice::<f32>(update.up)?.chunks(narrow.len())) {
+            let sum: f64 = narrow.iter().zip(up).map(|(narrow, &up)| narrow * f64::from(up)).sum();
+            *value = (f64::from(*value) + f64::from(update.scale) * sum) as f32;
+        }
+    }
+    Ok(result)
 }
 
 pub(super) fn conv(operands: &Operands, op: &Conv, shape: &[usize]) -> Result<Vec<f32>> {

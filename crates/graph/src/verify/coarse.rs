@@ -3,7 +3,9 @@
 use hotshoe_tensor::{DType, Result, bail, ensure};
 
 use super::{Checker, matrix, places};
-use crate::{Attention, Conv, Dim, Epilogue, IntegerMatMul, PagedAttention, Projection, Sample, ValueId, ValueType};
+use crate::{
+    Attention, Conv, Dim, Epilogue, IntegerMatMul, LowRank, PagedAttention, Projection, Sample, ValueId, ValueType,
+};
 
 impl Checker<'_> {
     /// Rows of `dtype`, along any leading axes; gives their width.
@@ -84,6 +86,21 @@ impl Checker<'_> {
         ensure!(sole, InvalidArgument, "a residual needs one projection, not {}", all.len());
         let epilogue = Epilogue { residual, ..Epilogue::default() };
         all.iter().map(|projection| self.epilogue(self.projection(input, projection)?, &epilogue)).collect()
+    }
+
+    pub(super) fn low_rank(&self, op: &LowRank) -> Result<ValueType> {
+        let ((rows, _), (_, outputs)) = (self.matrix(op.input)?, self.matrix(op.base)?);
+        if self.indices(op.slots)? != rows {
+            return self.refuse(op.slots, "as long as the input");
+        }
+        let rises = !op.updates.is_empty() && op.updates.is_sorted_by(|a, b| a.slot < b.slot);
+        ensure!(rises, InvalidArgument, "there must be at least one update, and their slots must rise");
+        for update in &op.updates {
+            self.product(op.input, update.down, [DType::F32; 2])?;
+            let [rank, _] = self.parameter(update.down)?;
+            self.same(self.ty(update.up).clone(), &matrix(Dim::Fixed(outputs), rank), "an up factor")?;
+        }
+        self.same(self.ty(op.base).clone(), &matrix(rows, outputs), "the base")
     }
 
     pub(super) fn integer_matmul(&self, op: &IntegerMatMul) -> Result<ValueType> {

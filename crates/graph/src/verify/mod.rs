@@ -20,6 +20,11 @@ pub(crate) fn result_types(graph: &Graph, op: &Op) -> Result<Vec<ValueType>> {
         Op::GatedMatMul { input, gate, up, .. } => {
             check.same(check.projection(*input, up)?, &check.projection(*input, gate)?, "the up projection")?
         }
+        Op::Gate { gate, up, .. } => {
+            let (rows, width) = check.matrix(*gate)?;
+            check.same(check.ty(*up).clone(), &matrix(rows, width), "what is gated")?
+        }
+        Op::LowRank(op) => check.low_rank(op)?,
         Op::RopeTable { positions, frequencies, .. } => {
             matrix(check.indices(*positions)?, 2 * check.parameter::<1>(*frequencies)?[0])
         }

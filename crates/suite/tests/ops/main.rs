@@ -6,6 +6,7 @@ mod general;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod harness;
+mod low_rank;
 mod matmul;
 mod rows;
 mod sample;
