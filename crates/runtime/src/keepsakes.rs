@@ -41,6 +41,11 @@ impl Keepsakes {
         }
     }
 
+    /// The same, for weights that are not the module's own.
+    pub(crate) fn without_weights(&self) -> Self {
+        Self { programs: self.programs.clone(), warned: self.warned.clone(), ..Self::default() }
+    }
+
     /// Tells the user, once for the module, of ops that a GPU leaves to the CPU.
     pub fn warn_of_fallback(&self, message: &str) {
         if lock(&self.warned).insert(message.into()) {

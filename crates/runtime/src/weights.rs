@@ -2,13 +2,13 @@
 
 use std::{
     any::Any,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex, PoisonError},
 };
 
 use hotshoe_graph::{Graph, Op, ValueId, WeightName};
 use hotshoe_params::ParameterIndex;
-use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure, error};
 
 use crate::{Blob, Encoding, Keepsakes, Packer, ProgramCache, Progress, WeightType};
 
@@ -84,6 +84,18 @@ impl Weight {
         forms.iter().filter_map(|form| form.clone().downcast().ok()).find(|form| wanted(form))
     }
 
+    /// A weight with the forms that this one has now. It cannot be read, and so holds no file open.
+    pub fn forms_only(&self) -> Arc<Self> {
+        let unreadable = error!(Internal, "weight `{}` is wanted in a form that it was not kept in", self.key);
+        Arc::new(Self {
+            key: self.key.clone(),
+            shape: self.shape.clone(),
+            read: Box::new(move || Err(unreadable.clone())),
+            forms: Mutex::new(self.forms.lock().unwrap_or_else(PoisonError::into_inner).clone()),
+            ..*self
+        })
+    }
+
     /// Holds `form` for as long as the weight lives.
     pub fn keep(&self, form: Arc<dyn Any + Send + Sync>) {
         self.forms.lock().unwrap_or_else(PoisonError::into_inner).push(form);
@@ -136,9 +148,26 @@ impl Weights {
     /// Those that an excerpt of their graph names.
     #[must_use]
     pub fn for_excerpt(&self, excerpt: &Graph) -> Self {
-        let find = |key: &str| self.bound.values().find(|(weight, _)| weight.key == key).cloned();
-        let bound = excerpt.weights().filter_map(|(id, name)| Some((id, find(&name.key)?))).collect();
+        self.for_variant(excerpt, [])
+    }
+
+    /// Those that a variant of their graph names, from among them and `more`, which run as they are stored.
+    #[must_use]
+    pub fn for_variant<'a>(&'a self, variant: &Graph, more: impl IntoIterator<Item = &'a Arc<Weight>>) -> Self {
+        let own = self.bound.values().map(|(weight, encoding)| (weight, *encoding));
+        let all = own.chain(more.into_iter().map(|weight| (weight, Encoding::Plain(weight.dtype))));
+        let by_key: HashMap<_, _> = all.map(|entry| (entry.0.key(), entry)).collect();
+        let find = |key: &str| by_key.get(key).map(|&(weight, encoding)| (weight.clone(), encoding));
+        let bound = variant.weights().filter_map(|(id, name)| Some((id, find(&name.key)?))).collect();
         Self { bound, keepsakes: self.keepsakes.clone() }
+    }
+
+    /// Each [with its forms only](Weight::forms_only), for programs that are compiled once the files are gone. What
+    /// those programs add enters no weight cache and is shared with no other module.
+    #[must_use]
+    pub fn forms_only(&self) -> Self {
+        let bound = self.bound.iter().map(|(&id, (weight, encoding))| (id, (weight.forms_only(), *encoding)));
+        Self { bound: bound.collect(), keepsakes: self.keepsakes.without_weights() }
     }
 
     /// One weight and its encoding.

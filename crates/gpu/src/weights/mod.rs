@@ -118,7 +118,11 @@ impl Uploads {
         };
         let find = |wanted: &Wanted| {
             let own = wanted.weight.form(|form: &ProcessBound<DeviceWeight>| form.packing == wanted.packing);
-            own.or_else(|| lock(&gpu.shared_weights.0).get(&key(wanted)?)?.upgrade())
+            own.or_else(|| {
+                let shared = lock(&gpu.shared_weights.0).get(&key(wanted)?)?.upgrade()?;
+                wanted.weight.keep(shared.clone());
+                Some(shared)
+            })
         };
         let found: Vec<_> = self.0.iter().map(find).collect();
         let missing: Vec<_> =
