@@ -195,7 +195,7 @@ pub fn list<T>(known: &[(&str, T)]) -> String {
     known.iter().map(|&(text, _)| text).collect::<Vec<_>>().join(", ")
 }
 
-fn quote(value: &Value) -> String {
+pub fn quote(value: &Value) -> String {
     let text = value.to_string();
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{}…", &text[..end]),

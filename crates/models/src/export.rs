@@ -47,7 +47,7 @@ impl GgufExport {
         Self::new(built, index).map_err(|error| error.within(folder.display()))
     }
 
-    fn new(Built { model, gguf_keys, describe }: Built, index: &ParameterIndex) -> Result<Self> {
+    fn new(Built { model, keys, describe }: Built, index: &ParameterIndex) -> Result<Self> {
         let architecture = architectures::gguf_name(model.architecture)?;
         let mut header = Header::new(architecture);
         header.set_general(ARCHITECTURE, architecture);
@@ -62,7 +62,7 @@ impl GgufExport {
             gguf.insert_tensor(key, Tensor::from_vec(values, &shape)?);
         }
         for (id, name) in model.graph.weights() {
-            gguf.insert_tensor(&gguf_keys[&id], index.tensor(&name.key)?);
+            gguf.insert_tensor(&keys.gguf[&id], index.tensor(&name.key)?);
         }
 
         let read_back = LanguageModel::from_gguf(&gguf)?;
@@ -82,22 +82,27 @@ impl GgufTensor {
     /// Puts the rows of `tensor`, which is the stored one in any dtype, in GGUF's order.
     pub fn arrange(&self, tensor: Tensor) -> Result<Tensor> {
         let Some(head) = self.interleaved_head else { return Ok(tensor) };
-        let rows = tensor.bytes()?;
-        let row_bytes = rows.len() / tensor.shape()[0];
-        let storage = Storage::filled(rows.len(), |out| {
-            for (row, out) in out.chunks_exact_mut(row_bytes).enumerate() {
-                let (first, within) = (row - row % head, row % head);
-                let source = first + within % 2 * (head / 2) + within / 2;
-                out.copy_from_slice(&rows[source * row_bytes..][..row_bytes]);
-            }
-            Ok(())
-        })?;
-        Tensor::from_storage(tensor.dtype(), tensor.shape(), storage)
+        interleave(&tensor, head)
     }
 }
 
+/// Interleaves the two halves of each `head` of rows.
+pub(crate) fn interleave(tensor: &Tensor, head: usize) -> Result<Tensor> {
+    let rows = tensor.bytes()?;
+    let row_bytes = rows.len() / tensor.shape()[0];
+    let storage = Storage::filled(rows.len(), |out| {
+        for (row, out) in out.chunks_exact_mut(row_bytes).enumerate() {
+            let (first, within) = (row - row % head, row % head);
+            let source = first + within % 2 * (head / 2) + within / 2;
+            out.copy_from_slice(&rows[source * row_bytes..][..row_bytes]);
+        }
+        Ok(())
+    })?;
+    Tensor::from_storage(tensor.dtype(), tensor.shape(), storage)
+}
+
 /// The weights and biases whose products a GGUF's graph rotates in adjacent pairs, with the width of their heads.
-fn interleaved_weights(graph: &Graph) -> Result<HashMap<&str, usize>> {
+pub(crate) fn interleaved_weights(graph: &Graph) -> Result<HashMap<&str, usize>> {
     let mut projections = HashMap::<_, &Projection>::new();
     let mut interleaved = HashMap::new();
     let key = |id: ValueId| if let Source::Weight(name) = &graph.value(id).source { Some(&*name.key) } else { None };

@@ -7,11 +7,11 @@ use hotshoe_params::{ParameterIndex, read_json};
 use hotshoe_tensor::{ErrorKind, Result};
 
 use crate::{
-    GenerationDefaults,
+    AdapterTargets, GenerationDefaults,
     architectures::{self, Defined, Definition, Describe},
     config::Config,
     name::{Format, Name},
-    scope::{Draft, GgufKeys, HeadCopy},
+    scope::{Draft, HeadCopy, Keys},
 };
 
 const CONFIG: &str = "config.json";
@@ -32,12 +32,14 @@ pub struct LanguageModel {
     pub generation: GenerationDefaults,
     /// Whether it is tied, yet stores its head, as a copy of the embedding that the graph leaves out.
     pub head_is_copy: bool,
+    /// The matrices that an adapter may change.
+    pub targets: AdapterTargets,
 }
 
 /// A model, with what it takes to export it.
 pub(crate) struct Built {
     pub model: LanguageModel,
-    pub gguf_keys: GgufKeys,
+    pub keys: Keys,
     pub describe: Describe,
 }
 
@@ -87,13 +89,14 @@ impl LanguageModel {
             Format::Folder => define(config, &draft.root())?,
             Format::Gguf => define(&config.at(Name::gguf(architecture))?, &draft.root())?,
         };
-        let (graph, gguf_keys) = draft.finish(logits)?;
+        let (graph, keys) = draft.finish(logits)?;
+        let targets = AdapterTargets::of(&graph, &keys.modules)?;
         let vocabulary = graph.width(logits);
         let generation = GenerationDefaults::read(config, generation, vocabulary)?;
         let head_is_copy = head_copy.is_found.get();
         Ok(Built {
-            model: Self { architecture, graph, vocabulary, context, generation, head_is_copy },
-            gguf_keys,
+            model: Self { architecture, graph, vocabulary, context, generation, head_is_copy, targets },
+            keys,
             describe,
         })
     }

@@ -3,10 +3,12 @@
 //! An architecture is one file under `architectures`, made of shared `blocks`. It reads its sizes from a `Config` and
 //! finds its weights through a `Scope`. Both take a `Name`, which holds the spelling of a Hugging Face folder and that
 //! of GGUF, so one definition serves both. Nothing here knows a device or how a weight is encoded.
-//! The same names export a folder as a GGUF, with the sizes written to a `Header`.
+//! The same names export a folder as a GGUF, with the sizes written to a `Header`, and tell which matrix each
+//! tensor of a LoRA `adapter` changes.
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod architectures;
 mod blocks;
 mod config;
@@ -17,6 +19,7 @@ mod language_model;
 mod name;
 mod scope;
 
+pub use adapter::{AdapterTargets, Lora};
 pub use blocks::has_row_per_token;
 pub use export::{GgufExport, GgufTensor};
 pub use generation::GenerationDefaults;

@@ -64,6 +64,11 @@ impl Prefix {
         Self { format: self.format, text: format!("{}{part}.", self.text) }
     }
 
+    /// Without its last dot.
+    pub fn path(&self) -> &str {
+        self.text.trim_end_matches('.')
+    }
+
     /// The whole key, unless this format lacks it.
     pub fn key(&self, name: Name) -> Option<String> {
         name.spell(self.format).map(|part| format!("{}{part}", self.text))

@@ -14,8 +14,13 @@ use crate::name::{Format, Name, Prefix};
 /// Older checkpoints store the rope frequencies, which `transformers` recomputes from the config too.
 const RECOMPUTED_SUFFIX: &str = "rotary_emb.inv_freq";
 
-/// What GGUF calls each weight of a graph, whichever format it was read from.
-pub type GgufKeys = HashMap<ValueId, String>;
+/// What each format calls the weights of a graph, whichever it was read from.
+#[derive(Default)]
+pub struct Keys {
+    pub gguf: HashMap<ValueId, String>,
+    /// The module of `transformers` that holds the weight, such as `layers.0.mlp.up_proj`, perhaps after `model.`.
+    pub modules: HashMap<ValueId, String>,
+}
 
 /// A language model's graph under construction, beside the tensors that it must use up.
 pub struct Draft<'a> {
@@ -24,7 +29,7 @@ pub struct Draft<'a> {
     step: StepValues,
     builder: RefCell<Builder>,
     used: RefCell<HashSet<String>>,
-    gguf_keys: RefCell<GgufKeys>,
+    keys: RefCell<Keys>,
     head_copy: &'a HeadCopy<'a>,
 }
 
@@ -47,16 +52,17 @@ impl<'a> Draft<'a> {
     pub fn new(index: &'a ParameterIndex, format: Format, head_copy: &'a HeadCopy<'a>) -> Self {
         let mut builder = Builder::new("");
         let step = StepValues::declare(&mut builder);
-        let (used, gguf_keys) = Default::default();
-        Self { index, format, step, builder: builder.into(), used, gguf_keys, head_copy }
+        let (used, keys) = Default::default();
+        Self { index, format, step, builder: builder.into(), used, keys, head_copy }
     }
 
     pub fn root(&self) -> Scope<'_> {
-        Scope { draft: self, prefix: Prefix::root(self.format), gguf: Prefix::root(Format::Gguf) }
+        let [prefix, folder, gguf] = [self.format, Format::Folder, Format::Gguf].map(Prefix::root);
+        Scope { draft: self, prefix, folder, gguf }
     }
 
     /// Ends the graph. A tensor left over means that the model computes something that the graph does not.
-    pub fn finish(self, logits: ValueId) -> Result<(Graph, GgufKeys)> {
+    pub fn finish(self, logits: ValueId) -> Result<(Graph, Keys)> {
         let used = self.used.into_inner();
         let mut unused = self.index.keys().filter(|&key| !used.contains(key) && !key.ends_with(RECOMPUTED_SUFFIX));
         if let Some(key) = unused.next() {
@@ -70,7 +76,7 @@ impl<'a> Draft<'a> {
                  weights, or this variant of the architecture is not supported"
             );
         }
-        Ok((self.builder.into_inner().finish(&[("logits", logits)])?, self.gguf_keys.into_inner()))
+        Ok((self.builder.into_inner().finish(&[("logits", logits)])?, self.keys.into_inner()))
     }
 }
 
@@ -79,7 +85,8 @@ impl<'a> Draft<'a> {
 pub struct Scope<'a> {
     draft: &'a Draft<'a>,
     prefix: Prefix,
-    /// The same place in a GGUF.
+    /// The same place in a folder, and in a GGUF.
+    folder: Prefix,
     gguf: Prefix,
 }
 
@@ -99,13 +106,14 @@ impl Scope<'_> {
 
     /// The scope of a submodule.
     pub fn at(&self, name: Name) -> Self {
-        Self { draft: self.draft, prefix: self.prefix.at(name), gguf: self.gguf.at(name) }
+        Self { draft: self.draft, prefix: self.prefix.at(name), folder: self.folder.at(name), gguf: self.gguf.at(name) }
     }
 
     /// The scope of an item of a list, such as a layer.
     pub fn nth(&self, number: usize) -> Self {
         let number = number.to_string();
-        Self { draft: self.draft, prefix: self.prefix.join(&number), gguf: self.gguf.join(&number) }
+        let [prefix, folder, gguf] = [&self.prefix, &self.folder, &self.gguf].map(|prefix| prefix.join(&number));
+        Self { draft: self.draft, prefix, folder, gguf }
     }
 
     /// This scope, in a checkpoint that keeps its weights under the names of `other`.
@@ -143,7 +151,9 @@ impl Scope<'_> {
         self.take_shaped(name, shape)?;
         let id = self.draft.builder.borrow_mut().weight(&self.key(name)?, shape)?;
         let gguf_key = self.gguf.key(name).ok_or_else(|| error!(Internal, "{name:?} has no GGUF spelling"))?;
-        self.draft.gguf_keys.borrow_mut().insert(id, gguf_key);
+        let mut keys = self.draft.keys.borrow_mut();
+        keys.gguf.insert(id, gguf_key);
+        keys.modules.insert(id, self.folder.path().into());
         Ok(id)
     }
 

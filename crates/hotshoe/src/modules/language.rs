@@ -49,7 +49,7 @@ impl LanguageDefinition {
             Files::OpenGguf(_) => None,
         };
         let origin = Origin::new(path, index.files().into());
-        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy } = match files {
+        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy, .. } = match files {
             Files::Folder(folder) => LanguageModel::from_folder_knowing(folder, &index, &|| head_is_copy(&origin))?,
             _ => LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?,
         };

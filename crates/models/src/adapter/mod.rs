@@ -1,0 +1,131 @@
+//! LoRA adapters in PEFT's format, fitted to a model's graph.
+
+mod config;
+mod targets;
+
+use std::{collections::HashMap, path::Path};
+
+use hotshoe_graph::{Change, Site};
+use hotshoe_params::{LoadOptions, ParameterIndex, read_json};
+use hotshoe_tensor::{DType, Result, Tensor, bail, ensure};
+
+use self::config::LoraConfig;
+pub use self::targets::AdapterTargets;
+use crate::export::interleave;
+
+const PICKLED_WEIGHTS: &str = "adapter_model.bin";
+/// What `peft` puts before the name of a module.
+const KEY_PREFIX: &str = "base_model.model.";
+/// What follows it in the keys of the down and the up factor.
+const PRODUCT_SUFFIXES: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
+const LOOKUP_SUFFIXES: [&str; 2] = [".lora_embedding_A", ".lora_embedding_B"];
+
+/// An adapter that has been checked against a model.
+#[derive(Debug, Default)]
+pub struct Lora {
+    /// For [`Graph::with_adapters`](hotshoe_graph::Graph::with_adapters).
+    pub changes: HashMap<Site, Change>,
+    /// The weights that the changes name, laid out as the model's graph wants them.
+    pub tensors: Vec<(String, Tensor)>,
+}
+
+impl Lora {
+    /// The file of an adapter's folder that describes it.
+    pub const CONFIG: &str = "adapter_config.json";
+    /// The one that holds its tensors.
+    pub const WEIGHTS: &str = "adapter_model.safetensors";
+
+    /// Refuses a folder whose adapter is not a plain LoRA. It reads only the config, to spare a download of the rest.
+    pub fn check_folder(folder: &Path) -> Result<()> {
+        read_config(folder).map(drop)
+    }
+
+    /// The adapter in `folder`, for the model that has these `targets`.
+    pub fn read(folder: &Path, targets: &AdapterTargets, options: &LoadOptions) -> Result<Self> {
+        let (config, path) = (read_config(folder)?, folder.join(Self::WEIGHTS));
+        ensure!(
+            path.exists() || !folder.join(PICKLED_WEIGHTS).exists(),
+            Unsupported,
+            "{}: {PICKLED_WEIGHTS} is a pickle, which is never read; save the adapter as {}",
+            folder.display(),
+            Self::WEIGHTS
+        );
+        let mut index = ParameterIndex::new();
+        index.load(&path, options)?;
+        Self::fit(&config, &index, targets).map_err(|error| error.within(path.display()))
+    }
+
+    fn fit(config: &LoraConfig, index: &ParameterIndex, targets: &AdapterTargets) -> Result<Self> {
+        ensure!(!index.is_empty(), Malformed, "the file has no tensors");
+        let (mut lora, mut modules) = (Self::default(), HashMap::new());
+        for key in index.keys() {
+            let module = module_of(key)?;
+            let Some(target) = targets.find(module) else {
+                bail!(Malformed, "the tensor `{key}` is for `{module}`, but the model has no such matrix")
+            };
+            let is_lookup = matches!(target.site, Site::Lookup(_));
+            // A module that is spelt in two ways has the tensors of the first.
+            let module = *modules.entry(target.site).or_insert(module);
+            let suffixes = if is_lookup { LOOKUP_SUFFIXES } else { PRODUCT_SUFFIXES };
+            let [down_key, up_key] = suffixes.map(|suffix| format!("{KEY_PREFIX}{module}{suffix}"));
+            ensure!(
+                key == down_key || key == up_key,
+                Malformed,
+                "the tensor `{key}` should be `{down_key}` or `{up_key}`"
+            );
+            if lora.changes.contains_key(&target.site) {
+                continue;
+            }
+
+            let (rank, scale) = config.of_module(module)?;
+            let down = factor(index, &down_key, [rank, target.inputs])?;
+            let up = factor(index, &up_key, [target.outputs, rank])?;
+            let down = if is_lookup { transpose(&down)? } else { down };
+            let up = if let Some(head) = target.interleaved_head { interleave(&up, head)? } else { up };
+            lora.tensors.extend([(down_key.clone(), down), (up_key.clone(), up)]);
+            lora.changes.insert(target.site, Change { down: down_key, up: up_key, rank, scale });
+        }
+        Ok(lora)
+    }
+}
+
+fn read_config(folder: &Path) -> Result<LoraConfig> {
+    LoraConfig::read(&read_json(&folder.join(Lora::CONFIG))?).map_err(|error| error.within(folder.display()))
+}
+
+/// The module of which `key` names a factor.
+fn module_of(key: &str) -> Result<&str> {
+    let mut suffixes = PRODUCT_SUFFIXES.iter().chain(&LOOKUP_SUFFIXES);
+    if let Some(module) = suffixes.find_map(|suffix| key.strip_prefix(KEY_PREFIX)?.strip_suffix(suffix)) {
+        return Ok(module);
+    }
+    let is_table =
+        [".base_layer.weight", ".embed_tokens.weight", ".lm_head.weight"].iter().any(|end| key.ends_with(end));
+    ensure!(
+        !is_table,
+        Unsupported,
+        "the tensor `{key}` would replace a matrix of the model; if training left that as it was, save the adapter \
+         with save_embedding_layers=False"
+    );
+    bail!(Unsupported, "the tensor `{key}` is no LoRA factor, such as `{KEY_PREFIX}MODULE{}`", PRODUCT_SUFFIXES[0])
+}
+
+fn factor(index: &ParameterIndex, key: &str, shape: [usize; 2]) -> Result<Tensor> {
+    ensure!(index.contains(key), Malformed, "the tensor `{key}` is missing, but the other factor is there");
+    let tensor = index.tensor(key)?;
+    let (dtype, found) = (tensor.dtype(), tensor.shape());
+    let is_float = [DType::F32, DType::F16, DType::BF16].contains(&dtype);
+    ensure!(is_float, Unsupported, "the tensor `{key}` is {dtype}, but must be float32, float16 or bfloat16");
+    ensure!(
+        found == shape,
+        Malformed,
+        "the tensor `{key}` has shape {found:?}, but the model and the rank call for {shape:?}"
+    );
+    Ok(tensor)
+}
+
+fn transpose(matrix: &Tensor) -> Result<Tensor> {
+    let ((memory, offset), shape, strides) = (matrix.memory(), matrix.shape(), matrix.strides());
+    Tensor::strided(matrix.dtype(), &[shape[1], shape[0]], &[strides[1], strides[0]], memory.clone(), offset)?
+        .contiguous()
+}
