@@ -41,6 +41,20 @@ impl TextStream {
         Self { protected_tokens: count, ..self }
     }
 
+    /// Keeps the space that SentencePiece drops from the first word after an empty prompt. The text is then exactly
+    /// the bytes of its tokens, which is what a constraint holds to a pattern.
+    #[must_use]
+    pub fn verbatim(mut self) -> Self {
+        self.decoding.first = false;
+        self
+    }
+
+    /// Makes text of the special tokens that spell one of `markers`.
+    pub(crate) fn showing<'a>(mut self, markers: impl Iterator<Item = &'a str>) -> Self {
+        self.decoding.shown_special = markers.filter_map(|marker| self.tokenizer.special_id(marker)).collect();
+        self
+    }
+
     /// Takes the next token, and gives the text that is now safe to show.
     pub fn push(&mut self, token: u32) -> Result<String> {
         if self.stopped {
@@ -50,7 +64,7 @@ impl TextStream {
         self.decoding.push(token, &mut self.held)?;
         if self.protected_tokens > 0 {
             self.protected_tokens -= 1;
-        } else if self.tokenizer.special_text(token).is_some_and(|text| self.stops.iter().any(|stop| stop == text)) {
+        } else if self.is_hidden_stop(token) {
             let rest = self.finish();
             self.stopped = true;
             return Ok(rest);
@@ -74,6 +88,11 @@ impl TextStream {
             self.cut_at_stop(searched);
         }
         mem::take(&mut self.held)
+    }
+
+    fn is_hidden_stop(&self, token: u32) -> bool {
+        let text = self.tokenizer.special_text(token).filter(|_| self.decoding.skips(token));
+        text.is_some_and(|text| self.stops.iter().any(|stop| stop == text))
     }
 
     /// Stops at the earliest stop string that ends after the first `searched` held bytes, if there is one.

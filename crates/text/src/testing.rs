@@ -19,10 +19,19 @@ pub fn byte_level(tokens: &[&[u8]]) -> Tokenizer {
 
     let longer = tokens.iter().map(|token| token.iter().map(|&byte| characters[usize::from(byte)]).collect());
     let step = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
-    load(characters.iter().map(char::to_string).chain(longer), &step, &step)
+    load(characters.iter().map(char::to_string).chain(longer), &step, &step, &[])
 }
 
 pub fn sentencepiece(tokens: &[&str]) -> Tokenizer {
+    sentencepiece_with(tokens, &[])
+}
+
+/// The bytes, [`END`], and then these special tokens.
+pub fn with_special(special: &[&str]) -> Tokenizer {
+    sentencepiece_with(&[], special)
+}
+
+fn sentencepiece_with(tokens: &[&str], special: &[&str]) -> Tokenizer {
     let decoder = json!({"type": "Sequence", "decoders": [
         {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
         {"type": "ByteFallback"},
@@ -30,16 +39,17 @@ pub fn sentencepiece(tokens: &[&str]) -> Tokenizer {
         {"type": "Strip", "content": " ", "start": 1, "stop": 0},
     ]});
     let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
-    load(bytes.chain(tokens.iter().map(|token| token.to_string())), &Value::Null, &decoder)
+    load(bytes.chain(tokens.iter().map(|token| token.to_string())), &Value::Null, &decoder, special)
 }
 
-fn load(tokens: impl Iterator<Item = String>, pre_tokenizer: &Value, decoder: &Value) -> Tokenizer {
+fn load(tokens: impl Iterator<Item = String>, pre_tokenizer: &Value, decoder: &Value, special: &[&str]) -> Tokenizer {
     let vocabulary: Map<_, _> = tokens.enumerate().map(|(id, token)| (token, id.into())).collect();
     let model = json!({"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": true});
     let file = json!({"model": model, "pre_tokenizer": pre_tokenizer, "decoder": decoder});
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tokenizer.json"), file.to_string()).unwrap();
-    std::fs::write(folder.path().join("tokenizer_config.json"), json!({"eos_token": END}).to_string()).unwrap();
+    let config = json!({"eos_token": END, "additional_special_tokens": special});
+    std::fs::write(folder.path().join("tokenizer_config.json"), config.to_string()).unwrap();
     Tokenizer::from_folder(folder.path()).unwrap()
 }
 

@@ -27,7 +27,8 @@ const BASE_STACK_BYTES: usize = 16 << 20;
 const STACK_PER_SOURCE_BYTE: usize = 1 << 10;
 
 /// A template. It is compiled for each use, so a broken one does no harm before then.
-pub(super) struct Template {
+#[derive(Clone)]
+pub(crate) struct Template {
     /// The file or key that it came from, for error messages.
     origin: String,
     pub source: String,

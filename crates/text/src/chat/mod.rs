@@ -6,28 +6,38 @@ mod message;
 mod program;
 mod python;
 mod templates;
+mod tool_choice;
 
 use hotshoe_tensor::{Result, bail, ensure, error};
 use serde_json::{Map, Value};
 
-pub use self::message::Message;
 pub(crate) use self::templates::Templates;
+pub use self::{message::Message, tool_choice::ToolChoice};
 
 type Object = Map<String, Value>;
 
-/// What a chat template is given besides the messages.
+/// What a chat template is given besides the messages, and which calls the reply may make.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ChatOptions {
     add_generation_prompt: bool,
     chat_template: Option<String>,
-    tools: Option<Vec<Value>>,
+    pub(crate) tools: Option<Vec<Value>>,
     template_args: Object,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) parallel_tool_calls: bool,
 }
 
 impl Default for ChatOptions {
     fn default() -> Self {
-        Self { add_generation_prompt: true, chat_template: None, tools: None, template_args: Object::new() }
+        Self {
+            add_generation_prompt: true,
+            chat_template: None,
+            tools: None,
+            template_args: Object::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: true,
+        }
     }
 }
 
@@ -55,6 +65,18 @@ impl ChatOptions {
             ensure!(tool.is_object(), InvalidArgument, "tools[{index}] is {}; it must be an object", describe(tool));
         }
         Ok(Self { tools, ..self })
+    }
+
+    /// Whether the model may, must or must not call the tools. It does not change the prompt.
+    #[must_use]
+    pub fn tool_choice(self, tool_choice: ToolChoice) -> Self {
+        Self { tool_choice, ..self }
+    }
+
+    /// Whether a reply may make several calls. On by default; without it, a reply ends at its first call.
+    #[must_use]
+    pub fn parallel_tool_calls(self, parallel_tool_calls: bool) -> Self {
+        Self { parallel_tool_calls, ..self }
     }
 
     /// More variables for the template, as a JSON object: `{"enable_thinking": false}`.

@@ -1,6 +1,6 @@
 //! Finds a model's chat templates, and picks the one for a conversation.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{borrow::Cow, collections::BTreeMap, fs, path::Path};
 
 use hotshoe_params::{Metadata, read_json, read_text};
 use hotshoe_tensor::{ErrorKind, Result, bail, ensure, error};
@@ -63,20 +63,31 @@ impl Templates {
     }
 
     pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
-        ensure!(!messages.is_empty(), InvalidArgument, "messages is empty; a chat needs at least one");
-        let given;
-        let template = match &options.chat_template {
-            None => self.choose(options.tools.is_some())?,
-            Some(name) if let Some(named) = self.by_name.as_ref().ok().and_then(|all| all.get(name)) => named,
-            Some(source) => {
-                given = Template::new("chat_template", source);
-                &given
-            }
-        };
+        self.render_with(&*self.select(options)?, messages, options, options.tools.as_deref())
+    }
 
+    pub fn select(&self, options: &ChatOptions) -> Result<Cow<'_, Template>> {
+        Ok(match &options.chat_template {
+            None => Cow::Borrowed(self.choose(options.tools.is_some())?),
+            Some(name) if let Some(named) = self.by_name.as_ref().ok().and_then(|all| all.get(name)) => {
+                Cow::Borrowed(named)
+            }
+            Some(source) => Cow::Owned(Template::new("chat_template", source)),
+        })
+    }
+
+    /// Renders with `template` and `tools`, whatever `options` says of either.
+    pub fn render_with(
+        &self,
+        template: &Template,
+        messages: &[Message],
+        options: &ChatOptions,
+        tools: Option<&[Value]>,
+    ) -> Result<String> {
+        ensure!(!messages.is_empty(), InvalidArgument, "messages is empty; a chat needs at least one");
         let mut variables: Object =
             self.special_tokens.iter().map(|(name, text)| (name.clone(), text.as_str().into())).collect();
-        variables.insert("tools".into(), options.tools.clone().into());
+        variables.insert("tools".into(), tools.into());
         variables.insert("documents".into(), Value::Null);
         variables.insert("add_generation_prompt".into(), options.add_generation_prompt.into());
         variables.extend(options.template_args.clone());

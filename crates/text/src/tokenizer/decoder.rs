@@ -87,12 +87,30 @@ pub(super) fn fallback_byte(token: &str) -> Option<u8> {
     u8::from_str_radix(digits, 16).ok()
 }
 
+impl Tokenizer {
+    pub(super) fn used_token(&self, id: u32) -> Option<String> {
+        if self.0.spelling.unused.contains(&id) { None } else { self.0.encoder.token(id) }
+    }
+
+    /// The bytes of `token`, whose id is `id`.
+    pub(super) fn spell(&self, id: u32, token: String, first: bool) -> Result<Vec<u8>> {
+        // Added tokens are written plainly even in a byte-level vocabulary.
+        if self.0.spelling.byte_level && self.0.encoder.added_token(id).is_some() {
+            return Ok(token.into_bytes());
+        }
+        let bytes = self.0.spelling.bytes(token, first);
+        bytes.map_err(|why| error!(Malformed, "the tokenizer cannot decode token {id}: {why}"))
+    }
+}
+
 /// A text that is being decoded.
 pub(crate) struct Decoding {
     tokenizer: Tokenizer,
     skip_special: bool,
+    /// The exceptions to `skip_special`.
+    pub shown_special: Vec<u32>,
     /// No token has been shown yet.
-    first: bool,
+    pub first: bool,
     /// The start of a character whose last bytes are still to come.
     unfinished: Vec<u8>,
 }
@@ -100,7 +118,13 @@ pub(crate) struct Decoding {
 impl Decoding {
     /// Starts decoding the tokens that follow `earlier`.
     pub fn new(tokenizer: &Tokenizer, earlier: &[u32], skip_special: bool) -> Self {
-        let mut decoding = Self { tokenizer: tokenizer.clone(), skip_special, first: true, unfinished: Vec::new() };
+        let mut decoding = Self {
+            tokenizer: tokenizer.clone(),
+            skip_special,
+            shown_special: Vec::new(),
+            first: true,
+            unfinished: Vec::new(),
+        };
         decoding.first = !earlier.iter().any(|&id| decoding.shown_token(id).is_some());
         decoding
     }
@@ -108,14 +132,7 @@ impl Decoding {
     /// Appends to `text` the characters that `id` completes.
     pub fn push(&mut self, id: u32, text: &mut String) -> Result<()> {
         let Some(token) = self.shown_token(id) else { return Ok(()) };
-        let parts = &self.tokenizer.0;
-        // Added tokens are written plainly even in a byte-level vocabulary.
-        let bytes = if parts.spelling.byte_level && parts.encoder.added_token(id).is_some() {
-            token.into_bytes()
-        } else {
-            let bytes = parts.spelling.bytes(token, self.first);
-            bytes.map_err(|why| error!(Malformed, "the tokenizer cannot decode token {id}: {why}"))?
-        };
+        let bytes = self.tokenizer.spell(id, token, self.first)?;
         self.first = false;
         self.unfinished.extend(bytes);
         let complete = self.unfinished.len() - unfinished_length(&self.unfinished);
@@ -128,10 +145,13 @@ impl Decoding {
         self.emit(self.unfinished.len(), text);
     }
 
+    /// Whether `id` is a special token that leaves no text.
+    pub fn skips(&self, id: u32) -> bool {
+        self.skip_special && self.tokenizer.special_text(id).is_some() && !self.shown_special.contains(&id)
+    }
+
     fn shown_token(&self, id: u32) -> Option<String> {
-        let parts = &self.tokenizer.0;
-        let skipped = self.skip_special && self.tokenizer.special_text(id).is_some();
-        if skipped || parts.spelling.unused.contains(&id) { None } else { parts.encoder.token(id) }
+        if self.skips(id) { None } else { self.tokenizer.used_token(id) }
     }
 
     fn emit(&mut self, length: usize, text: &mut String) {

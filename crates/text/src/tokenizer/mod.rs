@@ -139,8 +139,27 @@ impl Tokenizer {
     }
 
     /// The text of `id`, if it is a special token.
-    pub(crate) fn special_text(&self, id: u32) -> Option<&str> {
+    pub fn special_text(&self, id: u32) -> Option<&str> {
         self.0.encoder.added_token(id).filter(|token| token.special).map(|token| token.content.as_str())
+    }
+
+    /// The token that the vocabulary spells as `token`.
+    pub fn token_id(&self, token: &str) -> Option<u32> {
+        self.0.encoder.id(token)
+    }
+
+    /// The special token whose text is `text`.
+    pub fn special_id(&self, text: &str) -> Option<u32> {
+        self.token_id(text).filter(|&id| self.special_text(id).is_some())
+    }
+
+    /// What `id` adds in the middle of a text, its leading space included. An unused id adds nothing.
+    pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
+        self.used_token(id).map_or(Ok(Vec::new()), |token| self.spell(id, token, false))
+    }
+
+    pub(crate) fn templates(&self) -> &Templates {
+        &self.0.templates
     }
 }
 
