@@ -8,6 +8,7 @@
 
 mod chooser;
 mod completion;
+mod constraint;
 mod decoder;
 mod engine;
 mod guesser;
@@ -18,6 +19,7 @@ mod stream;
 mod turns;
 
 pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
+pub use constraint::{Constraints, Matcher, Pattern};
 pub use decoder::Decoder;
 pub use engine::{Engine, Functions, Limits};
 pub use guesser::Guesses;

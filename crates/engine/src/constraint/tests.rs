@@ -1,0 +1,221 @@
+use std::time::{Duration, Instant};
+
+use hotshoe_tensor::ErrorKind;
+use hotshoe_text::{ChatOptions, EncodeOptions, Message, ToolChoice};
+use serde_json::{Map, Value, json};
+
+use super::*;
+
+const MARKERS: [&str; 7] =
+    ["<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"];
+const SPACE: u32 = 256;
+const SPACE_A: u32 = 258;
+/// An ordinary token that the model ends with, and the special one.
+const ENDS: [u32; 2] = [259, 260];
+const LOGITS: usize = 333;
+
+/// Whether the markers are plain text, added tokens or special tokens.
+const KINDS: [Option<bool>; 3] = [None, Some(false), Some(true)];
+
+/// A SentencePiece vocabulary of the bytes, "▁", "a", "▁a", "end", "</s>" and perhaps the markers.
+fn tokenizer(special: Option<bool>) -> Tokenizer {
+    let tokens = (0..256).map(|byte| format!("<0x{byte:02X}>")).chain(["▁", "a", "▁a", "end"].map(String::from));
+    let vocabulary: Map<_, _> = tokens.zip(0..).map(|(token, id)| (token, id.into())).collect();
+    let markers = special.into_iter().flat_map(|special| MARKERS.map(|marker| (marker, special)));
+    let added = [("</s>", true)].into_iter().chain(markers).zip(260..).map(|((content, special), id)| {
+        json!({"id": id, "content": content, "special": special,
+            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
+    });
+    let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
+    let file = json!({
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": ["▁ a"], "byte_fallback": true},
+        "added_tokens": Value::from_iter(added),
+        "pre_tokenizer": spaces,
+        "decoder": {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}]},
+    });
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("tokenizer.json"), file.to_string()).unwrap();
+    Tokenizer::from_folder(folder.path()).unwrap()
+}
+
+fn plain(pattern: Pattern) -> Result<Matcher> {
+    Constraints::new(&tokenizer(None), LOGITS, &ENDS)
+        .matcher(Some(pattern), &ReplyFormat::default())
+        .map(Option::unwrap)
+}
+
+fn chat(tokenizer: &Tokenizer, template: &str, choice: ToolChoice, pattern: Option<Pattern>) -> Result<Matcher> {
+    let x = json!({"properties": {"x": {"$ref": "#/$defs/X"}}, "required": ["x"], "$defs": {"X": {"type": "integer"}}});
+    let tools = json!([{"name": "f", "parameters": x}, {"name": "fg"}]);
+    let options = ChatOptions::default().chat_template(format!("{{{{ tools }}}}{template}")).tool_choice(choice);
+    let (_, format) = tokenizer.prepare_chat(&[Message::user("Hi")], &options.tools_json(&tools.to_string())?)?;
+    Constraints::new(tokenizer, LOGITS, &ENDS).matcher(pattern, &format).map(Option::unwrap)
+}
+
+fn allowed(matcher: &Matcher) -> Vec<u32> {
+    let mut logits = [1.5; LOGITS];
+    matcher.mask(&mut logits);
+    assert!(logits.iter().all(|&logit| logit == 1.5 || logit == f32::NEG_INFINITY));
+    (0..LOGITS as u32).filter(|&id| logits[id as usize] == 1.5).collect()
+}
+
+/// Whether a model could write `text`, as it would read it, and then end.
+fn accepts(tokenizer: &Tokenizer, matcher: &Matcher, text: &str) -> bool {
+    let tokens = tokenizer.encode(&format!("\n{text}"), EncodeOptions::default()).unwrap();
+    let mut matcher = matcher.clone();
+    tokens[2..].iter().chain(&ENDS[..1]).all(|&id| allowed(&matcher).contains(&id) && matcher.advance(id).is_ok())
+}
+
+fn check(tokenizer: &Tokenizer, matcher: &Matcher, good: &[&str], bad: &[&str]) {
+    good.iter().for_each(|text| assert!(accepts(tokenizer, matcher, text), "refuses {text}"));
+    bad.iter().for_each(|text| assert!(!accepts(tokenizer, matcher, text), "accepts {text}"));
+}
+
+#[test]
+fn the_mask_keeps_spaces_and_allows_ends_only_after_a_match() {
+    let mut matcher = plain(Pattern::Regex("[ab]( a)?")).unwrap();
+    assert_eq!(allowed(&matcher), [97, 98, 257]);
+    matcher.advance(257).unwrap();
+    assert_eq!(allowed(&matcher), [32, SPACE, SPACE_A, ENDS[0], ENDS[1]]);
+    assert_eq!(allowed(&matcher.clone().without_end_tokens()), [32, SPACE, SPACE_A]);
+    assert!(!matcher.is_finished());
+    matcher.advance(SPACE_A).unwrap();
+    assert!(matcher.is_finished());
+
+    assert_eq!(allowed(&plain(Pattern::Regex("aa")).unwrap()), [257], "forced text gets no space before it");
+    let anything = allowed(&plain(Pattern::Regex("(?s).+")).unwrap());
+    assert!(anything.contains(&0xC3) && !anything.contains(&0xFF) && anything.last() == Some(&SPACE_A));
+}
+
+#[test]
+fn a_schema_keeps_its_order_and_is_compact() {
+    let definitions = [("A", json!({"properties": {"b": {"$ref": "#/$defs/B"}}})), ("B", json!({"enum": [1, 2]}))];
+    for order in [[0, 1], [1, 0]] {
+        let schema = json!({
+            "$defs": Value::from_iter(order.map(|index| definitions[index].clone())),
+            "type": "object",
+            "properties": {"z": {"type": "null"}, "a": {"$ref": "#/$defs/A", "description": "any"}},
+            "required": ["a", "z"],
+        });
+        let good = [r#"{"z": null, "a": {"b": 2}}"#, r#"{"z":null,"a":{}}"#];
+        let bad = [
+            r#"{"a": {}, "z": null}"#,
+            r#"{"z": null, "a": {"b": 3}}"#,
+            r#"{"z":  null, "a": {}}"#,
+            r#"{"z": null, "a": {}, "c": 1}"#,
+            r#"{"z": null, "a": {}} "#,
+        ];
+        check(&tokenizer(None), &plain(Pattern::JsonSchema(&schema.to_string())).unwrap(), &good, &bad);
+    }
+    let both =
+        r#"{"allOf": [{"properties": {"a": {}}, "required": ["a"]}, {"properties": {"b": {}}, "required": ["b"]}]}"#;
+    check(&tokenizer(None), &plain(Pattern::JsonSchema(both)).unwrap(), &[r#"{"a": 1, "b": 2}"#], &[r#"{"a": 1}"#]);
+}
+
+#[test]
+fn a_pattern_starts_after_the_reasoning() {
+    for tokenizer in KINDS.map(tokenizer) {
+        let matcher = |template, pattern| chat(&tokenizer, template, ToolChoice::None, Some(pattern)).unwrap();
+        let good = ["12", "<think>\nhm < 3\n</think>\n\n12", "<think></think>1"];
+        let bad = ["<think>hm", "<think>a</think>b</think>1", "<think>a</think>", "hm</think>1"];
+        check(&tokenizer, &matcher("{# <think> #}", Pattern::Regex(r"^\d+$")), &good, &bad);
+        check(
+            &tokenizer,
+            &matcher("<think>", Pattern::Grammar("start: \"(\" start? \")\"")),
+            &["hm</think>(())"],
+            &["()"],
+        );
+        check(&tokenizer, &matcher("<think></think>", Pattern::Regex("1")), &["1"], &["<think></think>1"]);
+        let long = "<think>more than twelve</think>\nshort";
+        check(&tokenizer, &matcher("{# <think> #}", Pattern::Regex("(?s).{1,12}")), &[long], &["<think>a"]);
+    }
+}
+
+#[test]
+fn a_required_call_is_in_the_style_of_the_model() {
+    let hermes =
+        |name, arguments| format!("<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {arguments}}}\n</tool_call>");
+    let list = |name, arguments| format!(r#"[TOOL_CALLS] [{{"name": "{name}", "arguments": {arguments}}}]"#);
+    let named = |name, arguments| format!("[TOOL_CALLS]{name}[ARGS]{arguments}");
+    let llama = |name, arguments| format!(r#"{{"name": "{name}", "parameters": {arguments}}}"#);
+    let styles: [(_, &dyn Fn(&'static str, &'static str) -> String); 4] =
+        [("<tool_call>", &hermes), ("[TOOL_CALLS]", &list), ("[TOOL_CALLS][ARGS]", &named), ("<|python_tag|>", &llama)];
+    let schema =
+        Pattern::JsonSchema(r#"{"properties": {"name": {"type": "string"}, "n": {"const": 1}}, "required": ["n"]}"#);
+    let answers = [r#"{"name": "Ann", "n": 1}"#, r#"{"name": "f", "n": 1}"#, r#"{"name":"fgh","n":1}"#, r#"{"n": 1}"#];
+    for tokenizer in KINDS.map(tokenizer) {
+        for (template, call) in styles {
+            let (f, fg, wrong) = (call("f", r#"{"x": 12}"#), call("fg", "{}"), call("f", r#"{"x": true}"#));
+            let matcher = |choice, pattern| chat(&tokenizer, template, choice, pattern).unwrap();
+            let bad = [&wrong, &call("g", "{}"), &call("fg", r#"{"x": 1}"#), "", answers[0]];
+            check(&tokenizer, &matcher(ToolChoice::Required, Some(schema)), &[&f, &fg], &bad);
+            check(&tokenizer, &matcher(ToolChoice::Function("fg".into()), None), &[&fg], &[&f, &fg.repeat(2)]);
+            let either = matcher(ToolChoice::Auto, Some(schema));
+            check(&tokenizer, &either, &[&f, &fg], &[&wrong, r#"{"name": "f", "n": 2}"#]);
+            check(&tokenizer, &either, &answers, &[]);
+        }
+        let two = [hermes("fg", "{}"), hermes("f", r#"{"x": 1}"#)].join("\n");
+        let matcher = chat(&tokenizer, "<tool_call><think>", ToolChoice::Required, None).unwrap();
+        check(&tokenizer, &matcher, &[&format!("hm</think>\n\n{two}")], &[&two]);
+    }
+}
+
+#[test]
+fn what_cannot_be_enforced_is_refused_by_name() {
+    for (pattern, words) in [
+        (Pattern::JsonSchema(r#"{"items": {"uniqueItems": true}}"#), r#"not supported: ["uniqueItems"]"#),
+        (Pattern::JsonSchema(r##"{"$ref": "#/$defs/Gone"}"##), "Gone"),
+        (Pattern::JsonSchema(r##"{"$ref": "#"}"##), "json_schema cannot"),
+        (Pattern::JsonSchema(r#"{"type": "integer", "minimum": 2, "maximum": 1}"#), "minimum"),
+        (Pattern::JsonSchema("{"), "json_schema is not valid JSON"),
+        (Pattern::JsonSchema("[]"), "must be a JSON object"),
+        (Pattern::Regex("a(?=b)"), "look-around"),
+        (Pattern::Regex("a\\"), "backslash"),
+        (Pattern::Regex(""), "regex is empty"),
+        (Pattern::Grammar("start: other"), "other"),
+    ] {
+        let error = plain(pattern).err().unwrap_or_else(|| panic!("{pattern:?} is accepted"));
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(words), "{error}");
+    }
+    let error = chat(&tokenizer(None), "<tool_call>", ToolChoice::Required, Some(Pattern::Regex("("))).err().unwrap();
+    assert!(error.to_string().starts_with("regex cannot be enforced"), "{error}");
+    let error = Pattern::one_of(Some("{}"), None, Some("")).unwrap_err();
+    assert!(error.to_string().starts_with("json_schema and grammar are both given"), "{error}");
+}
+
+#[test]
+fn a_costly_pattern_is_dealt_with_quickly() {
+    let chain =
+        |count: usize, link: &dyn Fn(usize, usize) -> String| String::from_iter((0..count).map(|n| link(n, n + 1)));
+    let references = chain(7000, &|n, next| format!(r##""{n}":{{"$ref":"#/$defs/{next}"}},"##));
+    let references = format!(r##"{{"$ref":"#/$defs/0","$defs":{{{references}"7000":{{}}}}}}"##);
+    let rules = format!("start:a0\n{}a18000:\"a\"", chain(18000, &|n, next| format!("a{n}:a{next}\n")));
+    let doubling = format!("start:a0\n{}a60:\"a\"", chain(60, &|n, next| format!("a{n}:a{next} a{next}\n")));
+    let wide = format!(r#"{{"properties":{{{}"a":{{}}}}}}"#, chain(20000, &|n, _| format!(r#""{n}":{{}},"#)));
+    let product =
+        format!(r#"{{"allOf":[{}{{}}]}}"#, r#"{"anyOf":[{"required":["a"]},{"required":["b"]}]},"#.repeat(40));
+    let (deep, long) = ("(".repeat(100_000), "a".repeat(MAX_SOURCE_BYTES + 1));
+    for pattern in [
+        Pattern::JsonSchema(&references),
+        Pattern::JsonSchema(&wide),
+        Pattern::JsonSchema(&product),
+        Pattern::JsonSchema(r#"{"type": "array", "minItems": 1000000000, "items": {"const": 1}}"#),
+        Pattern::JsonSchema(r#"{"type": "string", "minLength": 1000000000}"#),
+        Pattern::JsonSchema(r#"{"type": "number", "multipleOf": 1e-300, "maximum": 1e300}"#),
+        Pattern::Grammar(&rules),
+        Pattern::Grammar(&doubling),
+        Pattern::Grammar("start: \"a\"{2000000000}"),
+        Pattern::Regex("((a{1000}){1000}){1000}"),
+        Pattern::Regex("((a?){1000}){1000}b"),
+        Pattern::Regex("[ab]*a[ab]{500}"),
+        Pattern::Regex(&deep),
+        Pattern::Regex(&long),
+    ] {
+        let start = Instant::now();
+        let outcome = plain(pattern).and_then(|mut matcher| {
+            (0..8).try_for_each(|_| if matcher.is_finished() { Ok(()) } else { matcher.advance(allowed(&matcher)[0]) })
+        });
+        assert!(start.elapsed() < Duration::from_secs(5), "{:.60} takes {:?}", pattern.source(), start.elapsed());
+        assert!(outcome.err().is_none_or(|error| error.kind() == ErrorKind::InvalidArgument));
+    }
+}
