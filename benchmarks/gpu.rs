@@ -100,11 +100,10 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
             generator.generate(prompt(prompt_tokens), &GenerateOptions::default().max_tokens(1))?;
             prefill = prefill.max(prompt_tokens as f64 / start.elapsed().as_secs_f64());
 
-            let mut stream =
-                generator.stream(prompt(1), &GenerateOptions::default().temperature(0.8).top_k(40).top_p(0.95))?;
-            stream.by_ref().take(2).try_for_each(|chunk| chunk.map(drop))?;
+            let sampling = || GenerateOptions::default().temperature(0.8).top_k(40).top_p(0.95).ignore_eos(true);
+            generator.generate(prompt(1), &sampling().max_tokens(steps))?;
             let (before, start) = (gpu.counters(), Instant::now());
-            stream.take(steps).try_for_each(|chunk| chunk.map(drop))?;
+            generator.generate(prompt(1), &sampling().max_tokens(steps))?;
             (decode, counted) = (decode.max(steps as f64 / start.elapsed().as_secs_f64()), gpu.counters() - before);
         }
         let (name, share) = (generator.info().activations, decode * bytes as f64 / bandwidth);

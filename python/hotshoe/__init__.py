@@ -36,6 +36,7 @@ from ._hotshoe import (
     ParameterIndex,
     ParameterProvider,
     Results,
+    Session,
     Stream,
     Tensor,
     Tokenizer,
@@ -47,6 +48,7 @@ from ._hotshoe import (
 from ._hotshoe import __version__ as __version__
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature, TensorSpec
 from ._settings import CompileOptions, GpuSettings, Settings
+from ._stats import Stats
 
 __all__ = [
     "AbortedError",
@@ -87,8 +89,10 @@ __all__ = [
     "PermissionDeniedError",
     "Policy",
     "Results",
+    "Session",
     "Settings",
     "Signature",
+    "Stats",
     "Stream",
     "Tensor",
     "TensorSpec",

@@ -1,6 +1,6 @@
 """What a request gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -11,7 +11,7 @@ class Usage:
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
-    """The prompt tokens whose keys and values came from the previous request."""
+    """The prompt tokens whose keys and values came from earlier requests."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Completion:
     logprobs: list[TokenLogprobs] | None
     """An entry for each of `token_ids`, if the `logprobs` option was given."""
     usage: Usage
+    """The tokens read, and those written for all candidates."""
+    score: float | None
+    """What beam search ranked it by: its log-probability, divided by its length to the power of `length_penalty`."""
+    candidates: list["Completion"] = field(repr=False)
+    """All `n` replies, of which this is the first. They have no candidates of their own."""
 
 
 @dataclass(frozen=True)
@@ -46,4 +51,9 @@ class Chunk:
     """The new text. It is empty while a character is incomplete or a stop string may be starting."""
     token_ids: list[int]
     completion: Completion | None
-    """The whole reply, on the last chunk."""
+    """The whole completion, on the last chunk of all."""
+    index: int
+    """Which of the `n` replies it belongs to."""
+    logprobs: list[TokenLogprobs] | None
+    finish_reason: Literal["stop", "length"] | None
+    """Why its reply ended, on the last chunk of that reply."""

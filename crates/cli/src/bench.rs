@@ -141,9 +141,8 @@ impl<'a> Runner<'a> {
         }
 
         let greedy = GenerateOptions::default().temperature(0.0).repetition_penalty(1.0).no_repeat_ngram_size(0);
-        let stream = self.generator.stream(&self.tokens, &greedy.ignore_eos(true).max_tokens(test.n_gen.max(1)))?;
-        let start = Instant::now();
-        stream.finish()?;
+        let (options, start) = (greedy.ignore_eos(true).max_tokens(test.n_gen.max(1)), Instant::now());
+        self.generator.generate(&self.tokens, &options)?;
         Ok((test.n_prompt + test.n_gen) as f64 / start.elapsed().as_secs_f64())
     }
 }

@@ -195,6 +195,12 @@ pub struct OptionFlags {
     /// Add to a token's logit, where -inf bans it; may be repeated
     #[arg(long, help_heading = OPTIONS, value_name = "ID=BIAS", value_parser = token_and_bias)]
     logit_bias: Vec<(u32, f32)>,
+    /// Search for the likeliest reply with this many beams
+    #[arg(long, help_heading = OPTIONS, value_name = "N")]
+    beam_size: Option<usize>,
+    /// Divide a beam's log-probability by its length to this power [default: 1]
+    #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
+    length_penalty: Option<f32>,
     /// Drop the start of a prompt that is too long, rather than fail
     #[arg(long, help_heading = OPTIONS)]
     truncate: bool,
@@ -226,6 +232,8 @@ impl OptionFlags {
         options.presence_penalty = self.presence_penalty.unwrap_or_default();
         options.frequency_penalty = self.frequency_penalty.unwrap_or_default();
         options.no_repeat_ngram_size = self.no_repeat_ngram_size;
+        options.beam_size = self.beam_size;
+        options.length_penalty = self.length_penalty;
         options.truncate = self.truncate;
         options.chat = self.chat_template.iter().fold(options.chat, ChatOptions::chat_template);
         if let Some(json) = &self.template_args {

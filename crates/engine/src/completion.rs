@@ -14,19 +14,29 @@ pub struct Completion {
     pub finish_reason: FinishReason,
     /// An entry for each of `token_ids`, if the `logprobs` option was given.
     pub logprobs: Option<Vec<TokenLogprobs>>,
-    /// The tokens read and written.
+    /// The tokens read, and those written for all candidates.
     pub usage: Usage,
+    /// What beam search ranked it by: its log-probability, divided by its length to the power of `length_penalty`.
+    pub score: Option<f32>,
+    /// All `n` replies, of which this is the first. They have no candidates of their own.
+    pub candidates: Vec<Completion>,
 }
 
 /// What one token adds to a streamed reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Chunk {
+    /// Which of the `n` replies it belongs to.
+    pub index: usize,
     /// The new text. It is empty while a character is incomplete or a stop string may be starting.
     pub text: String,
     /// The new tokens.
     pub token_ids: Vec<u32>,
-    /// The whole reply, on the last chunk.
+    /// An entry for each of `token_ids`, if the `logprobs` option was given.
+    pub logprobs: Option<Vec<TokenLogprobs>>,
+    /// Why its reply ended, on the last chunk of that reply.
+    pub finish_reason: Option<FinishReason>,
+    /// The whole completion, on the last chunk of all.
     pub completion: Option<Completion>,
 }
 
@@ -76,6 +86,6 @@ pub struct Usage {
     pub prompt_tokens: usize,
     /// The tokens generated.
     pub completion_tokens: usize,
-    /// The prompt tokens whose keys and values came from the previous request.
+    /// The prompt tokens whose keys and values came from earlier requests.
     pub cached_tokens: usize,
 }

@@ -1,4 +1,4 @@
-//! A language model as a module: the functions `main` and `step` over its one graph, and for an engine `sample`.
+//! A language model as a module: the functions `main` and `step` over its one graph, `copy_pages`, and for an engine `sample`.
 
 use std::sync::Arc;
 
@@ -10,9 +10,10 @@ use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, 
 
 use crate::{Limits, turns::Turns};
 
-/// The ordinals of two functions. Between them is `step`.
+/// The ordinals of the functions other than `step`, which is the second.
 const MAIN: usize = 0;
-const SAMPLE: usize = 2;
+const COPY_PAGES: usize = 2;
+const SAMPLE: usize = 3;
 
 /// A language model within one context.
 pub struct Decoder {
@@ -27,7 +28,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// `main` and `step`, for logits of this width.
+    /// `main`, `step` and `copy_pages`, for logits of this width.
     pub fn functions(vocabulary: usize) -> Vec<FunctionSpec> {
         let function = |name: &str, arguments: &[(&str, &str)], rows: &str| {
             let spec = |name: &str, dtype, shape| TensorSpec { name: name.into(), dtype, shape: Some(shape) };
@@ -46,7 +47,13 @@ impl Decoder {
             ("page_table", "pages"),
             ("logit_rows", "logit_rows"),
         ];
-        vec![function("main", &[("token_ids", "tokens")], "tokens"), function("step", &step, "logit_rows")]
+        let shape = Some(vec![Axis::Named("copies".into()), Axis::Fixed(2)]);
+        let arguments = vec![TensorSpec { name: "copies".into(), dtype: DType::I32, shape }];
+        vec![
+            function("main", &[("token_ids", "tokens")], "tokens"),
+            function("step", &step, "logit_rows"),
+            FunctionSpec { name: "copy_pages".into(), signature: Signature { arguments, results: Vec::new() } },
+        ]
     }
 
     /// `sample`: a `step` that also takes the arguments of [`Draws`](hotshoe_graph::Draws), and gives its tokens.
@@ -77,6 +84,13 @@ impl Decoder {
     #[must_use]
     pub fn with_sampling(self, graph: Arc<Graph>, program: Arc<dyn Program>) -> Self {
         Self { sampling: Some((graph, program)), ..self }
+    }
+
+    fn copy_pages(&self, copies: &TensorView, checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        check_values("copies", copies, self.limits.pages())?;
+        let copies =
+            Vec::from_iter(copies.as_slice::<i32>()?.as_chunks().0.iter().map(|pair| pair.map(|id| id as usize)));
+        self.state.take(checkpoint, |state| state.copy_pages(&copies)).map(|()| Vec::new())
     }
 
     /// Checks the arguments' values, and gives the shape of the logits.
@@ -157,6 +171,9 @@ impl Decoder {
 
 impl Linked for Decoder {
     fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
+        if ordinal == COPY_PAGES {
+            return self.copy_pages(&arguments[0], control.checkpoint);
+        }
         let shape = self.check(ordinal, arguments)?;
         let logits = Storage::filled(DType::F32.byte_len(&shape)?, |bytes| {
             self.run(ordinal, arguments, &mut [TensorViewMut::from_bytes(DType::F32, &shape, bytes)?], control)
@@ -167,6 +184,9 @@ impl Linked for Decoder {
     fn call_resident(&self, ordinal: usize, arguments: &[Tensor], checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
         let copies = arguments.iter().map(Tensor::on_host).collect::<Result<Vec<_>>>()?;
         let views = copies.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
+        if ordinal == COPY_PAGES {
+            return self.copy_pages(&views[0], checkpoint);
+        }
         let (shape, mut parts) = (self.check(ordinal, &views)?, Vec::new());
         if ordinal != MAIN {
             return self.state.take(checkpoint, |state| self.program.run_resident(arguments, &mut **state, checkpoint));
@@ -185,6 +205,9 @@ impl Linked for Decoder {
         results: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
+        if ordinal == COPY_PAGES {
+            return self.copy_pages(&arguments[0], control.checkpoint).map(drop);
+        }
         let shape = self.check(ordinal, arguments)?;
         if ordinal != SAMPLE {
             signature.results[0].check_room(&results[0], DType::F32, &shape)?;

@@ -1,27 +1,49 @@
 //! Scheduling, KV pages and sampling.
 //!
-//! A [`Stream`] is one request. For each token it waits for its turn at the [`Engine`], which runs the positions that
-//! the KV cache lacks; then it samples from the logits and turns the token into text. All of this happens on the
-//! thread that asks for the token. The model itself is a [`Decoder`], a module whose `step` the engine calls.
+//! An [`Engine`] turns each request into a *job*, which has a *lane* for each of its sequences. While there are jobs,
+//! one thread goes round a loop: the scheduler picks the tokens of the next step from all lanes and finds them KV pages,
+//! the model runs, and each job reads its rows of the logits. The model is a [`Decoder`], a module whose functions the
+//! engine calls.
+//!
+//! Read `pages.rs`, `scheduler.rs` and `worker.rs`, in that order. The first two deal in integers only.
 
 #![forbid(unsafe_code)]
 
-mod chooser;
+mod adapter;
 mod completion;
 mod constraint;
 mod decoder;
 mod engine;
-mod guesser;
+mod jobs;
+mod lane;
+mod limits;
 mod options;
 mod pages;
+mod request;
+mod runner;
 mod sampler;
+mod scheduler;
+mod speculation;
 mod stream;
 mod turns;
+mod worker;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use adapter::Adapter;
 pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
 pub use constraint::{Constraints, Matcher, Pattern};
 pub use decoder::Decoder;
-pub use engine::{Engine, Functions, Limits};
-pub use guesser::Guesses;
+pub use engine::{Caller, Engine, Interrupt, Pin};
+pub use limits::Limits;
 pub use options::GenerateOptions;
-pub use stream::{Interrupt, Request, Stream};
+pub use request::{Checked, Request};
+pub use runner::Functions;
+pub use scheduler::Stats;
+pub use speculation::Guesses;
+pub use stream::Stream;
+
+/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

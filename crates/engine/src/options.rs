@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use hotshoe_tensor::{Result, ensure, error};
 use hotshoe_text::ChatOptions;
 
+/// The most replies, and the most beams, of one request.
+const MOST_LANES: usize = 256;
+
 /// How to generate one reply. Start from the default and chain what differs.
 ///
 /// A field that is `None` takes its value from the model's generation config. Without one, decoding is greedy and
@@ -42,6 +45,14 @@ pub struct GenerateOptions {
     pub logit_bias: BTreeMap<u32, f32>,
     /// Reports each token's log-probability, with those of this many of the likeliest tokens.
     pub logprobs: Option<usize>,
+    /// How many replies to give, as [`Completion::candidates`](crate::Completion::candidates). Each adds 1 to the seed.
+    pub n: Option<usize>,
+    /// Searches for the likeliest reply with this many beams, and does not sample. 1 is off.
+    pub beam_size: Option<usize>,
+    /// A beam's log-probability is divided by its length to this power, which is 1 by default.
+    pub length_penalty: Option<f32>,
+    /// The name of a loaded adapter.
+    pub adapter: Option<String>,
     /// Drops the start of a prompt that leaves no room for the reply, rather than refusing it.
     pub truncate: bool,
     /// How messages are rendered into a prompt.
@@ -65,8 +76,15 @@ impl GenerateOptions {
     setters!(
         max_tokens: usize, min_tokens: usize, temperature: f32, top_k: usize, top_p: f32, min_p: f32, seed: u64,
         ignore_eos: bool, repetition_penalty: f32, presence_penalty: f32, frequency_penalty: f32,
-        no_repeat_ngram_size: usize, logprobs: usize, truncate: bool, chat: ChatOptions
+        no_repeat_ngram_size: usize, logprobs: usize, n: usize, beam_size: usize, length_penalty: f32, truncate: bool,
+        chat: ChatOptions
     );
+
+    /// Sets [`adapter`](field@Self::adapter).
+    #[must_use]
+    pub fn adapter(self, adapter: impl Into<String>) -> Self {
+        Self { adapter: Some(adapter.into()), ..self }
+    }
 
     /// Sets [`stop`](field@Self::stop).
     #[must_use]
@@ -103,6 +121,33 @@ impl GenerateOptions {
         ensure!(min <= max, InvalidArgument, "min_tokens is {min}, but must be at most max_tokens, which is {max}");
         let has_empty_stop = self.stop.iter().any(String::is_empty);
         ensure!(!has_empty_stop, InvalidArgument, "stop holds an empty string, but each must have a character");
+        check("length_penalty", self.length_penalty, "finite", f32::is_finite)?;
+        self.validate_beams()
+    }
+
+    /// Whether the reply is searched for, and not sampled.
+    #[doc(hidden)]
+    pub fn searches_beams(&self) -> bool {
+        self.beam_size.is_some_and(|size| size > 1)
+    }
+
+    fn validate_beams(&self) -> Result<()> {
+        let (n, beams) = (self.n.unwrap_or(1), self.beam_size.unwrap_or(1));
+        for (name, count) in [("n", n), ("beam_size", beams)] {
+            let fits = (1..=MOST_LANES).contains(&count);
+            ensure!(fits, InvalidArgument, "{name} is {count}, but must be from 1 to {MOST_LANES}");
+        }
+        if beams == 1 {
+            let is_idle = self.length_penalty.is_none_or(|penalty| penalty == 1.0);
+            ensure!(is_idle, InvalidArgument, "length_penalty is for beam search; give a beam_size above 1");
+            return Ok(());
+        }
+        ensure!(n <= beams, InvalidArgument, "n is {n}, but must be at most beam_size, which is {beams}");
+        for (name, is_given) in
+            [("temperature", self.temperature.is_some_and(|value| value > 0.0)), ("stop", !self.stop.is_empty())]
+        {
+            ensure!(!is_given, InvalidArgument, "{name} is given, but beam search cannot use it; drop it or beam_size");
+        }
         Ok(())
     }
 }

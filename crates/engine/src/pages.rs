@@ -1,195 +1,206 @@
-//! Which KV pages hold which sequence's tokens. Integers only: the keys and values are in the program's state.
+//! Which KV pages hold which tokens. Integers only: the keys and values are in the program's state.
+//!
+//! The pages form a tree, in which a page's parent holds the tokens just before its own. A sequence holds a path from
+//! the root. What a page has stored never changes: a sequence may only append to it, and where that would disturb
+//! another's tokens it gets a copy. So prefix reuse, forks and beams are all one thing, a walk down the tree.
 
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap};
 
 use hotshoe_graph::PAGE_TOKENS;
-use hotshoe_tensor::{Result, error};
 
-/// Names a live sequence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SequenceId(u64);
+/// The most idle pages that are not full. Each saves little, and beams leave several behind at every step.
+const SPARE_SCRAPS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Parent {
+    /// Each adapter has a tree of its own.
+    Root(u64),
+    Page(u32),
+}
 
 #[derive(Debug, Default)]
-struct Sequence {
-    /// The tokens whose keys and values are known to be in `pages`. A step that failed has added none.
-    stored: Vec<u32>,
-    pages: Vec<u32>,
+struct Page {
+    /// Those whose keys and values it is known to hold. A step that failed has added none.
+    tokens: Vec<u32>,
+    /// Absent until something is stored.
+    parent: Option<Parent>,
+    holders: usize,
+    /// The step in which a sequence last appended to it.
+    claimed_in: u64,
+    /// Its key in `idle`, while nobody holds it.
+    released_at: u64,
 }
 
-/// Hands out page ids, used ones before untouched ones, since a page takes memory from its first use.
-#[derive(Debug)]
-struct Pool {
-    freed: Vec<u32>,
-    untouched: Range<u32>,
+/// The pages of one sequence. It must be given back with [`Pages::release`].
+#[derive(Debug, Default)]
+pub(crate) struct Held {
+    pub pages: Vec<u32>,
+    /// How many of the sequence's tokens need not be run.
+    pub stored: usize,
 }
 
-impl Pool {
-    fn allocate(&mut self) -> Option<u32> {
-        self.freed.pop().or_else(|| self.untouched.next())
-    }
-
-    /// Shortens `sequence` to its first `tokens` and takes back the pages that it no longer needs.
-    fn shrink(&mut self, sequence: &mut Sequence, tokens: usize) {
-        sequence.stored.truncate(tokens);
-        self.freed.extend(sequence.pages.drain(tokens.div_ceil(PAGE_TOKENS)..).rev());
-    }
+#[derive(Debug, Default)]
+pub(crate) struct Pages {
+    capacity: usize,
+    spare: usize,
+    /// Those that have ever been used. The others take no memory yet.
+    pages: Vec<Page>,
+    children: HashMap<Parent, Vec<u32>>,
+    free: Vec<u32>,
+    /// The pages of the tree that nobody holds, by when they were released: the scraps, and the full ones. A path is
+    /// released from its end, so the oldest of all is a leaf.
+    idle: [BTreeMap<u64, u32>; 2],
+    releases: u64,
+    step: u64,
+    /// Each `[from, to]` that must be copied, in order, before the step runs.
+    copies: Vec<[u32; 2]>,
 }
 
-/// The pages of every live sequence, and of the last one to finish.
-#[derive(Debug)]
-pub(crate) struct PageTable {
-    pool: Pool,
-    /// The one that ran longest ago comes first.
-    live: Vec<(SequenceId, Sequence)>,
-    /// Kept in case the next prompt starts the same way.
-    previous: Sequence,
-    opened: u64,
-}
-
-impl PageTable {
-    /// A table over page ids `0..pages`.
-    pub fn new(pages: u32) -> Self {
-        let pool = Pool { freed: Vec::new(), untouched: 0..pages };
-        Self { pool, live: Vec::new(), previous: Sequence::default(), opened: 0 }
+impl Pages {
+    /// Page ids `0..capacity`, of which it touches no more for the sake of keeping over `spare` idle ones.
+    pub fn new(capacity: usize, spare: usize) -> Self {
+        Self { capacity, spare, step: 1, ..Self::default() }
     }
 
-    /// Starts a sequence with nothing stored.
-    pub fn open(&mut self) -> SequenceId {
-        self.opened += 1;
-        self.live.push((SequenceId(self.opened), Sequence::default()));
-        SequenceId(self.opened)
+    pub fn held(&self) -> usize {
+        self.pages.len() - self.free.len() - self.idle()
     }
 
-    /// Gives a new sequence as much of `prefix` as the previous one stored, and frees the rest. Returns that length.
-    pub fn inherit(&mut self, id: SequenceId, prefix: &[u32]) -> usize {
-        let mut previous = std::mem::take(&mut self.previous);
-        let shared = previous.stored.iter().zip(prefix).take_while(|(stored, token)| stored == token).count();
-        self.pool.shrink(&mut previous, shared);
-        let index = self.index(id);
-        debug_assert!(self.live[index].1.pages.is_empty());
-        self.live[index].1 = previous;
-        shared
+    pub fn idle(&self) -> usize {
+        self.idle.iter().map(BTreeMap::len).sum()
     }
 
-    /// How many of a sequence's tokens need not be run again.
-    pub fn stored(&self, id: SequenceId) -> usize {
-        self.live[self.index(id)].1.stored.len()
+    /// How many more could be held.
+    pub fn available(&self) -> usize {
+        self.capacity - self.held()
     }
 
-    /// The pages for a sequence's first `tokens`. When the pool is empty they are taken from the previous sequence,
-    /// then from those that ran longest ago, which will compute their tokens again.
-    pub fn reserve(&mut self, id: SequenceId, tokens: usize) -> Result<&[u32]> {
-        let index = self.index(id);
-        self.live[index..].rotate_left(1);
-        let ((_, sequence), others) = self.live.split_last_mut().expect("the sequence is live");
-        let mut victims = [&mut self.previous].into_iter().chain(others.iter_mut().map(|(_, other)| other));
-        let needed = tokens.div_ceil(PAGE_TOKENS);
-        while sequence.pages.len() < needed {
-            if let Some(page) = self.pool.allocate() {
-                sequence.pages.push(page);
-            } else {
-                let victim =
-                    victims.next().ok_or_else(|| error!(OutOfMemory, "the KV cache cannot hold {tokens} tokens"))?;
-                self.pool.shrink(victim, 0);
+    /// Holds the longest start of `tokens` that is stored for this `adapter`.
+    pub fn attach(&mut self, adapter: u64, tokens: &[u32]) -> Held {
+        let (mut held, mut parent) = (Held::default(), Parent::Root(adapter));
+        for wanted in tokens.chunks(PAGE_TOKENS) {
+            let shared = |&page: &u32| (common_length(&self.pages[page as usize].tokens, wanted), page);
+            // Among equals the shortest is best, since it may be appended to without a copy.
+            let rank = |&(length, page): &(usize, u32)| (length, PAGE_TOKENS - self.pages[page as usize].tokens.len());
+            let best = self.children.get(&parent).into_iter().flatten().map(shared).max_by_key(rank);
+            let Some((length @ 1.., page)) = best else { break };
+            self.hold(page);
+            held.pages.push(page);
+            held.stored += length;
+            parent = Parent::Page(page);
+            if length < PAGE_TOKENS {
+                break;
             }
         }
-        Ok(&sequence.pages[..needed])
+        held
     }
 
-    /// Records that a step stored a sequence's next `tokens`.
-    pub fn commit(&mut self, id: SequenceId, tokens: &[u32]) {
-        let index = self.index(id);
-        self.live[index].1.stored.extend_from_slice(tokens);
+    pub fn release(&mut self, held: &mut Held) {
+        std::mem::take(held).pages.into_iter().rev().for_each(|page| self.let_go(page));
     }
 
-    /// Forgets all that a sequence has stored after its first `tokens`.
-    pub fn rewind(&mut self, id: SequenceId, tokens: usize) {
-        let index = self.index(id);
-        let sequence = &mut self.live[index].1;
-        self.pool.shrink(sequence, tokens.min(sequence.stored.len()));
+    /// How many of the [available](Self::available) pages [`reserve`](Self::reserve) would use up.
+    pub fn needed(&self, held: &Held, tokens: usize) -> usize {
+        let copy = self.page_to_copy(held).filter(|&page| self.pages[page as usize].holders > 1);
+        tokens.div_ceil(PAGE_TOKENS) - held.pages.len() + usize::from(copy.is_some())
     }
 
-    /// Ends a sequence. With `keep`, what it stored replaces the previous one's; a sequence that never ran leaves that.
-    pub fn close(&mut self, id: SequenceId, keep: bool) {
-        let (_, mut sequence) = self.live.remove(self.index(id));
-        if keep && !sequence.stored.is_empty() {
-            std::mem::swap(&mut sequence, &mut self.previous);
+    /// Lets the coming step store a sequence's tokens up to this count. What that needs must be available.
+    pub fn reserve(&mut self, held: &mut Held, tokens: usize) {
+        if let Some(source) = self.page_to_copy(held) {
+            // Copies come before anything is stored, so the source may be given out again at once.
+            self.let_go(source);
+            let copy = self.allocate();
+            self.copies.extend((copy != source).then_some([source, copy]));
+            held.pages[held.stored / PAGE_TOKENS] = copy;
         }
-        self.pool.shrink(&mut sequence, 0);
+        held.pages.resize_with(tokens.div_ceil(PAGE_TOKENS), || self.allocate());
+        self.pages[held.pages[held.stored / PAGE_TOKENS] as usize].claimed_in = self.step;
     }
 
-    fn index(&self, id: SequenceId) -> usize {
-        self.live.iter().rposition(|&(live, _)| live == id).expect("a sequence is not used after it is closed")
+    /// Ends the reservations of one step, and gives the copies that must come before it.
+    pub fn take_copies(&mut self) -> Vec<[u32; 2]> {
+        self.step += 1;
+        std::mem::take(&mut self.copies)
+    }
+
+    /// Records that all of `tokens` are now stored, and gives back what was reserved beyond them.
+    pub fn commit(&mut self, held: &mut Held, adapter: u64, tokens: &[u32]) {
+        held.pages.drain(tokens.len().div_ceil(PAGE_TOKENS)..).rev().for_each(|page| self.let_go(page));
+        for (place, stored) in tokens.chunks(PAGE_TOKENS).enumerate().skip(held.stored / PAGE_TOKENS) {
+            let parent = place.checked_sub(1).map_or(Parent::Root(adapter), |before| Parent::Page(held.pages[before]));
+            let (id, siblings) = (held.pages[place], self.children.entry(parent).or_default());
+            // Two equal full pages would split the tree, and a walk could take the shorter branch.
+            let is_twin = |&other: &u32| stored.len() == PAGE_TOKENS && self.pages[other as usize].tokens == stored;
+            if let Some(twin) = siblings.iter().copied().find(is_twin) {
+                self.hold(twin);
+                self.let_go(std::mem::replace(&mut held.pages[place], twin));
+                continue;
+            }
+            let page = &mut self.pages[id as usize];
+            stored.clone_into(&mut page.tokens);
+            if page.parent.replace(parent).is_none() {
+                siblings.push(id);
+            }
+        }
+        held.stored = tokens.len();
+    }
+
+    /// The sequence's last page, if another has stored or will store something where its next token belongs.
+    fn page_to_copy(&self, held: &Held) -> Option<u32> {
+        let id = *held.pages.get(held.stored / PAGE_TOKENS)?;
+        let page = &self.pages[id as usize];
+        (page.tokens.len() != held.stored % PAGE_TOKENS || page.claimed_in == self.step).then_some(id)
+    }
+
+    fn hold(&mut self, id: u32) {
+        let page = &mut self.pages[id as usize];
+        if page.holders == 0 {
+            self.idle[page.tokens.len() / PAGE_TOKENS].remove(&page.released_at);
+        }
+        page.holders += 1;
+    }
+
+    fn let_go(&mut self, id: u32) {
+        let page = &mut self.pages[id as usize];
+        page.holders -= 1;
+        if page.holders == 0 && page.parent.is_none() {
+            self.free.push(id);
+        } else if page.holders == 0 {
+            self.releases += 1;
+            page.released_at = self.releases;
+            self.idle[page.tokens.len() / PAGE_TOKENS].insert(self.releases, id);
+        }
+    }
+
+    fn allocate(&mut self) -> u32 {
+        let may_grow = self.pages.len() < self.capacity;
+        let id = self.free.pop().or_else(|| self.evict(may_grow)).unwrap_or_else(|| {
+            assert!(may_grow, "a page was reserved that was not available");
+            self.pages.push(Page::default());
+            self.pages.len() as u32 - 1
+        });
+        self.pages[id as usize] = Page { holders: 1, ..Page::default() };
+        id
+    }
+
+    /// Takes the least recently used leaf out of the tree, unless it is better to grow.
+    fn evict(&mut self, may_grow: bool) -> Option<u32> {
+        let kinds =
+            if may_grow && self.idle() <= self.spare { usize::from(self.idle[0].len() > SPARE_SCRAPS) } else { 2 };
+        let oldest = self.idle[..kinds].iter_mut().filter_map(BTreeMap::first_entry).min_by_key(|entry| *entry.key());
+        let id = oldest?.remove();
+        let parent = self.pages[id as usize].parent?;
+        let siblings = self.children.get_mut(&parent)?;
+        siblings.retain(|&sibling| sibling != id);
+        if siblings.is_empty() {
+            self.children.remove(&parent);
+        }
+        Some(id)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    fn store(table: &mut PageTable, id: SequenceId, tokens: usize) -> Vec<u32> {
-        let pages = table.reserve(id, table.stored(id) + tokens).unwrap().to_vec();
-        table.commit(id, &vec![7; tokens]);
-        pages
-    }
-
-    #[test]
-    fn used_pages_are_handed_out_before_untouched_ones() {
-        let mut table = PageTable::new(100);
-        let first = table.open();
-        assert_eq!(store(&mut table, first, 2 * PAGE_TOKENS + 1), [0, 1, 2]);
-        table.close(first, true);
-        let second = table.open();
-        assert_eq!(table.inherit(second, &[7, 7, 8]), 2);
-        assert_eq!(store(&mut table, second, 3 * PAGE_TOKENS), [0, 1, 2, 3]);
-    }
-
-    #[test]
-    fn an_empty_pool_takes_from_the_previous_sequence_then_from_the_longest_idle() {
-        let mut table = PageTable::new(4);
-        let [finished, recent, idle, growing] = [(); 4].map(|()| table.open());
-        for id in [finished, idle, recent, growing] {
-            store(&mut table, id, PAGE_TOKENS);
-        }
-        table.close(finished, true);
-        store(&mut table, growing, PAGE_TOKENS);
-        assert_eq!([table.stored(idle), table.stored(recent)], [PAGE_TOKENS; 2]);
-        store(&mut table, growing, 1);
-        assert_eq!([table.stored(idle), table.stored(recent)], [0, PAGE_TOKENS]);
-        assert!(table.reserve(growing, 4 * PAGE_TOKENS + 1).is_err());
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::default() })]
-
-        #[test]
-        fn every_page_has_exactly_one_owner(actions in prop::collection::vec((0..5, 0..8usize, 1..80usize), 0..100)) {
-            const PAGES: u32 = 6;
-            let mut table = PageTable::new(PAGES);
-            let mut ids = Vec::new();
-            for (action, pick, tokens) in actions {
-                let pick = pick % ids.len().max(1);
-                match action {
-                    _ if action == 0 || ids.is_empty() => {
-                        ids.push(table.open());
-                        table.inherit(ids[ids.len() - 1], &vec![7; tokens]);
-                    }
-                    1 => table.close(ids.swap_remove(pick), tokens % 2 == 0),
-                    _ => {
-                        let room = PAGES as usize * PAGE_TOKENS - table.stored(ids[pick]);
-                        store(&mut table, ids[pick], tokens.min(room));
-                    }
-                }
-                let mut pages: Vec<u32> = table.pool.untouched.clone().chain(table.pool.freed.clone()).collect();
-                for sequence in table.live.iter().map(|(_, sequence)| sequence).chain([&table.previous]) {
-                    prop_assert_eq!(sequence.pages.len(), sequence.stored.len().div_ceil(PAGE_TOKENS));
-                    pages.extend(&sequence.pages);
-                }
-                pages.sort_unstable();
-                prop_assert_eq!(pages, Vec::from_iter(0..PAGES));
-            }
-        }
-    }
+/// How many tokens two sequences start with in common.
+pub(crate) fn common_length(one: &[u32], other: &[u32]) -> usize {
+    one.iter().zip(other).take_while(|(one, other)| one == other).count()
 }

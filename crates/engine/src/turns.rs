@@ -3,10 +3,7 @@
 use std::{
     collections::VecDeque,
     process,
-    sync::{
-        Condvar, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Condvar, Mutex, PoisonError},
     thread::{self, ThreadId},
     time::Duration,
 };
@@ -14,10 +11,12 @@ use std::{
 use hotshoe_runtime::Checkpoint;
 use hotshoe_tensor::{Result, ensure};
 
+use crate::lock;
+
 /// How often a waiter asks its checkpoint whether to give up.
 const POLL: Duration = Duration::from_millis(20);
 
-/// Lends a value to one thread at a time, until it is closed.
+/// Lends a value to one thread at a time.
 ///
 /// No caller's code runs under the inner mutex, so a checkpoint may take other locks, such as Python's.
 pub(crate) struct Turns<T> {
@@ -25,13 +24,12 @@ pub(crate) struct Turns<T> {
     owner: &'static str,
     line: Mutex<Line<T>>,
     moved: Condvar,
-    closed: AtomicBool,
 }
 
 struct Line<T> {
     /// The first has the turn.
     callers: VecDeque<Caller>,
-    /// Absent while it is lent, and once closed.
+    /// Absent while it is lent.
     value: Option<T>,
 }
 
@@ -51,14 +49,13 @@ struct Place<'a, T> {
 impl<T> Turns<T> {
     pub fn new(owner: &'static str, value: T) -> Self {
         let line = Mutex::new(Line { callers: VecDeque::new(), value: Some(value) });
-        Self { owner, line, moved: Condvar::new(), closed: AtomicBool::new(false) }
+        Self { owner, line, moved: Condvar::new() }
     }
 
     /// Waits for the callers ahead, then lends the value to `work`. An error from `checkpoint` ends the wait.
     pub fn take<R>(&self, checkpoint: Checkpoint, work: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
         let mut place = self.join()?;
         loop {
-            self.check_open()?;
             let is_waiting = |line: &mut Line<T>| line.callers.front() != Some(&place.caller);
             let waited = self.moved.wait_timeout_while(lock(&self.line), POLL, is_waiting);
             let (mut line, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -71,18 +68,6 @@ impl<T> Turns<T> {
             drop(line);
             checkpoint()?;
         }
-    }
-
-    /// Drops the value: now, or as soon as it comes back. Never waits for a turn.
-    pub fn close(&self) {
-        self.closed.store(true, Ordering::Relaxed);
-        let value = lock(&self.line).value.take();
-        drop(value);
-    }
-
-    pub fn check_open(&self) -> Result<()> {
-        ensure!(!self.closed.load(Ordering::Relaxed), Aborted, "the {} is closed", self.owner);
-        Ok(())
     }
 
     /// Refuses the two waits that could never end.
@@ -108,7 +93,7 @@ impl<T> Drop for Place<'_, T> {
     fn drop(&mut self) {
         let mut line = lock(&self.turns.line);
         line.callers.retain(|&caller| caller != self.caller);
-        if self.value.is_some() && !self.turns.closed.load(Ordering::Relaxed) {
+        if self.value.is_some() {
             line.value = self.value.take();
         }
         if !line.callers.is_empty() {
@@ -117,16 +102,11 @@ impl<T> Drop for Place<'_, T> {
     }
 }
 
-/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[cfg(test)]
 mod tests {
     use std::{
         panic::{AssertUnwindSafe, catch_unwind},
-        sync::{Arc, mpsc},
+        sync::mpsc,
     };
 
     use hotshoe_tensor::{ErrorKind, error};
@@ -168,19 +148,6 @@ mod tests {
         let waited = turns.take(GO_ON, |()| thread::scope(|scope| scope.spawn(wait).join().unwrap()));
         assert_eq!(waited.unwrap_err().kind(), ErrorKind::TimedOut);
         turns.take(GO_ON, |()| Ok(())).unwrap();
-    }
-
-    #[test]
-    fn closing_drops_a_lent_value_when_it_comes_back() {
-        let value = Arc::new(());
-        let turns = Turns::new("value", value.clone());
-        let close = |_: &mut _| {
-            turns.close();
-            Ok(Arc::strong_count(&value))
-        };
-        assert_eq!(turns.take(GO_ON, close).unwrap(), 2);
-        assert_eq!(Arc::strong_count(&value), 1);
-        assert_eq!(turns.take(GO_ON, |_| Ok(())).unwrap_err().kind(), ErrorKind::Aborted);
     }
 
     #[test]

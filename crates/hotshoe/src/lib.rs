@@ -43,8 +43,8 @@ mod tokenizer;
 
 pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
-pub use generator::{Generator, Info};
-pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stream, TokenLogprobs, Usage};
+pub use generator::{Generator, Info, Session};
+pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stats, Stream, TokenLogprobs, Usage};
 pub use hotshoe_runtime::{
     Activations, Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder,
     CachePlan, CompileOptions, Driver, Function, GpuSettings, Invocation, KvCacheType, ParameterSpec, Policy, Settings,

@@ -22,7 +22,6 @@ use crate::{
 /// The parts of an open model.
 pub(crate) struct Loaded {
     pub engine: Arc<Engine>,
-    pub guesses: Option<Guesses>,
     /// Or the reason why the model has none.
     pub tokenizer: Result<Tokenizer>,
     /// With the tokenizer's end tokens added.
@@ -35,16 +34,16 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
     let plain = settings.clone().speculation(Speculation::Off);
     let Speculation::Draft(name) = &settings.speculation else {
         let guesses = (settings.speculation == Speculation::Lookup).then_some(Guesses::Lookup);
-        return Ok(Loaded { guesses, ..load_alone(model, &plain, report)? });
+        return load_alone(model, &plain, guesses, report);
     };
     // Its context is its own, and a supplied file holds one model.
     let mut own = plain.clone();
     (own.context, own.weight_cache_file, own.program_cache_file) = (None, None, None);
-    let draft = load_alone(&name.into(), &own, report).map_err(|error| match error.kind() {
+    let draft = load_alone(&name.into(), &own, None, report).map_err(|error| match error.kind() {
         ErrorKind::NotFound => error.within("speculation must be off, lookup or a draft model"),
         _ => error.within("the draft model"),
     })?;
-    let loaded = load_alone(model, &plain, report)?;
+    let loaded = load_alone(model, &plain, Some(Guesses::Draft(draft.engine)), report)?;
     if let (Ok(ours), Ok(theirs)) = (&loaded.tokenizer, &draft.tokenizer) {
         // Relatives often differ in a few special tokens, which does no harm.
         const SAMPLE: &str = "The 3 quick foxes; they're over the lazy dog.\n  def naïve(x): return 你好";
@@ -52,11 +51,11 @@ pub(crate) fn load(model: &Model, settings: &Settings, report: Report) -> Result
             .map(|tokenizer| tokenizer.encode(SAMPLE, EncodeOptions::default().add_special_tokens(false)).ok());
         ensure!(ours == theirs, InvalidArgument, "speculation is {name:?}, which has another vocabulary than {model}");
     }
-    Ok(Loaded { guesses: Some(Guesses::Draft(draft.engine)), ..loaded })
+    Ok(loaded)
 }
 
 /// The cheap checks come first, so that a mistake is reported before a download or the packing of the weights.
-fn load_alone(model: &Model, settings: &Settings, report: Report) -> Result<Loaded> {
+fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, report: Report) -> Result<Loaded> {
     let instance = Instance::new(None, settings)?;
     let files = model.locate(Needs::Weights, report)?;
     ensure!(
@@ -71,7 +70,8 @@ fn load_alone(model: &Model, settings: &Settings, report: Report) -> Result<Load
 
     let context = Context::new(&instance, &Policy::default())?;
     let module = Module(hotshoe_runtime::Module::new(definition.clone(), model.to_string(), None, None)?);
-    let step = module.lookup_function_by_name("step").ok_or_else(|| error!(Internal, "{model} has no step"))?;
+    let function = |name| module.lookup_function_by_name(name).ok_or_else(|| error!(Internal, "{model} has no {name}"));
+    let (step, copy_pages) = (function("step")?, function("copy_pages")?);
 
     // The tokenizer is built on another thread while a cache entry is verified. Packing waits for its verdict.
     let (metadata, built) = (mem::take(definition.index().metadata_mut()), OnceLock::new());
@@ -105,7 +105,7 @@ fn load_alone(model: &Model, settings: &Settings, report: Report) -> Result<Load
 
     let [cache, programs] = context.0.cache_reports(&step)?;
     let resident = module.lookup_function_by_name("main").filter(|_| options.gpu().external_tensors);
-    let functions = Functions { step, sample: module.lookup_function_by_name("sample"), resident };
+    let functions = Functions { step, copy_pages, sample: module.lookup_function_by_name("sample"), resident };
     let info = Info {
         architecture: definition.architecture,
         weights: options.main_weights.unwrap_or_default(),
@@ -125,5 +125,5 @@ fn load_alone(model: &Model, settings: &Settings, report: Report) -> Result<Load
         program_cache_reason: programs.reason,
         benchmark: options.benchmark,
     };
-    Ok(Loaded { engine: Engine::new(context.0, functions, limits), guesses: None, tokenizer, defaults, info })
+    Ok(Loaded { engine: Engine::new(context.0, functions, limits, guesses), tokenizer, defaults, info })
 }

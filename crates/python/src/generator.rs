@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hotshoe::{Info, Prompt};
+use hotshoe::{Info, Prompt, Stats};
 use pyo3::{prelude::*, types::PyDict};
 
 use crate::{
@@ -11,14 +11,16 @@ use crate::{
     error::Raise,
     interrupt::{self, detached},
     model,
-    options::generate_options,
+    modules::Invocation,
+    options::{generate_options, score_options},
+    session::Session,
     settings,
     stream::Stream,
     tensor::Tensor,
     tokenizer::Tokenizer,
 };
 
-/// A language model that is ready to generate. Threads may share it.
+/// A language model that is ready to generate. Threads and tasks may share it, and their requests run together.
 ///
 /// `model` is a hub id, a Hugging Face folder, a GGUF file, or an open GGUF file or descriptor. Any field of
 /// `Settings` may be given as a keyword, and wins over `settings`.
@@ -65,10 +67,66 @@ impl Generator {
         detached(py, || self.0.stream(prompt, &options)).map(Stream::new)
     }
 
+    /// The completion of each text, list of token ids or conversation, in order. All are checked before any runs.
+    #[pyo3(signature = (prompts, **options))]
+    fn generate_batch<'py>(
+        &self,
+        prompts: &Bound<'py, PyAny>,
+        options: Option<&Bound<PyDict>>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (py, options) = (prompts.py(), generate_options(options)?);
+        let prompts = Argument::new("prompts", prompts).each("a list of prompts", |prompt| prompt.prompt())?;
+        let completions = detached(py, || self.0.generate_batch(prompts, &options))?;
+        completions.into_iter().map(|whole| completion(py, whole)).collect()
+    }
+
+    /// Starts a request in the background, and gives an `Invocation` whose result is its completion.
+    #[pyo3(signature = (prompt, **options))]
+    fn submit(&self, py: Python, prompt: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Invocation> {
+        let (prompt, options) = (Argument::new("prompt", prompt).prompt()?, generate_options(options)?);
+        detached(py, || self.0.submit(prompt, &options)).map(Invocation::of_request)
+    }
+
+    /// For each continuation, which is text or token ids, the log-probability of each of its tokens after the prompt.
+    #[pyo3(signature = (prompt, continuations, **options))]
+    fn score(
+        &self,
+        prompt: &Bound<PyAny>,
+        continuations: &Bound<PyAny>,
+        options: Option<&Bound<PyDict>>,
+    ) -> PyResult<Vec<Vec<f32>>> {
+        let (py, prompt, options) = (prompt.py(), Argument::new("prompt", prompt).prompt()?, score_options(options)?);
+        let wanted = "a list of texts or of lists of token ids";
+        let continuations = Argument::new("continuations", continuations).each(wanted, |item| item.prompt())?;
+        detached(py, || self.0.score(prompt, continuations, &options))
+    }
+
+    /// An empty `Session`.
+    #[pyo3(signature = (*, adapter=None))]
+    fn session(&self, py: Python, adapter: Option<&Bound<PyAny>>) -> PyResult<Session> {
+        let Some(adapter) = adapter else { return Ok(Session(self.0.session())) };
+        self.0.session_with_adapter(&Argument::new("adapter", adapter).text()?).map(Session).or_raise(py)
+    }
+
     /// The logits after each token, as a float32 `Tensor` of shape `(len(token_ids), vocabulary)`.
-    fn logits(&self, py: Python, token_ids: &Bound<PyAny>) -> PyResult<Tensor> {
+    #[pyo3(signature = (token_ids, *, adapter=None))]
+    fn logits(&self, py: Python, token_ids: &Bound<PyAny>, adapter: Option<&Bound<PyAny>>) -> PyResult<Tensor> {
         let token_ids = Argument::new("token_ids", token_ids).token_ids()?;
-        detached(py, || self.0.logits(&token_ids)).map(Tensor)
+        let adapter = adapter.map(|adapter| Argument::new("adapter", adapter).text()).transpose()?;
+        let logits = || match &adapter {
+            Some(adapter) => self.0.logits_with_adapter(&token_ids, adapter),
+            None => self.0.logits(&token_ids),
+        };
+        detached(py, logits).map(Tensor)
+    }
+
+    /// Its requests and its KV pages as they are now.
+    #[getter]
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let Stats { running, waiting, used_pages, cached_pages, total_pages, steps, step_tokens, preemptions, .. } =
+            self.0.stats().or_raise(py)?;
+        let fields = (running, waiting, used_pages, cached_pages, total_pages, steps, step_tokens, preemptions);
+        crate::class(py, "Stats")?.call1(fields)
     }
 
     /// The model's tokenizer. A model that has none raises `FileNotFoundError`, and takes only token ids.

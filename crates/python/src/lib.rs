@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+mod callbacks;
 mod completion;
 mod error;
 mod generator;
@@ -12,6 +13,7 @@ mod modules;
 mod npy;
 mod options;
 mod parameters;
+mod session;
 mod settings;
 mod stream;
 mod tensor;
@@ -30,6 +32,7 @@ mod _hotshoe {
     #[pymodule_export]
     use crate::{
         generator::Generator,
+        session::Session,
         settings::{CacheFile, check_gpu_settings, normalize_settings, resolve_settings},
         stream::Stream,
         tensor::Tensor,

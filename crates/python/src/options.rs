@@ -1,4 +1,4 @@
-//! The keywords of `generate`, `chat`, `stream` and `render_chat`.
+//! The keywords of the methods that generate and score, and of `render_chat`.
 
 use std::{collections::BTreeMap, mem};
 
@@ -29,6 +29,10 @@ const OPTIONS: &[&str] = &[
     "no_repeat_ngram_size",
     "logit_bias",
     "logprobs",
+    "n",
+    "beam_size",
+    "length_penalty",
+    "adapter",
     "truncate",
     "tools",
     "add_generation_prompt",
@@ -36,9 +40,19 @@ const OPTIONS: &[&str] = &[
     "template_args",
 ];
 
+const SCORE_OPTIONS: &[&str] = &["adapter", "tools", "add_generation_prompt", "chat_template", "template_args"];
+
 pub fn generate_options(keywords: Option<&Bound<PyDict>>) -> PyResult<GenerateOptions> {
+    read_options(keywords, OPTIONS)
+}
+
+pub fn score_options(keywords: Option<&Bound<PyDict>>) -> PyResult<GenerateOptions> {
+    read_options(keywords, SCORE_OPTIONS)
+}
+
+fn read_options(keywords: Option<&Bound<PyDict>>, known: &[&str]) -> PyResult<GenerateOptions> {
     let mut options = GenerateOptions::default();
-    for_each_keyword(keywords, "options", OPTIONS, |option| {
+    for_each_keyword(keywords, "options", known, |option| {
         match option.name {
             "max_tokens" => options.max_tokens = Some(option.count()?),
             "min_tokens" => options.min_tokens = option.count()?,
@@ -58,6 +72,10 @@ pub fn generate_options(keywords: Option<&Bound<PyDict>>) -> PyResult<GenerateOp
             "logprobs" => {
                 options.logprobs = option.flag().map_or_else(|_| option.count().map(Some), |on| Ok(on.then_some(0)))?;
             }
+            "n" => options.n = Some(option.count()?),
+            "beam_size" => options.beam_size = Some(option.count()?),
+            "length_penalty" => options.length_penalty = Some(option.number()?),
+            "adapter" => options.adapter = Some(option.text()?),
             "truncate" => options.truncate = option.flag()?,
             _ => options.chat = with_chat_option(mem::take(&mut options.chat), option)?,
         }

@@ -14,7 +14,7 @@ use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, ensure, error};
 
 use crate::{
     Backend, CacheReport, Checkpoint, CompileOptions, Control, Dependency, Function, Invocation, Keepsakes, Linked,
-    Linking, Module, Policy, Settings, lock, module::ModelModule, queue::Queue, supply::supply,
+    Linking, Module, Policy, Promise, Settings, lock, module::ModelModule, queue::Queue, supply::supply,
 };
 
 /// Told a module's name, the bytes of its weights that are packed, and the bytes in all.
@@ -150,15 +150,12 @@ impl Context {
     ) -> Result<Invocation<T>> {
         let policy = policy.unwrap_or(&self.policy);
         policy.validate()?;
-        drop(self.enter()?);
-        let queue = {
-            let mut queue = lock(&self.queue);
-            self.check_open()?;
-            // The tasks of another process's queue can neither end nor be dropped safely here.
-            std::mem::forget(queue.take_if(|queue| queue.is_inherited()));
-            queue.get_or_insert_with(Queue::new).clone()
-        };
-        Invocation::start(&queue, policy, dependencies, interrupt, work)
+        Invocation::start(&self.queue()?, policy, dependencies, interrupt, work)
+    }
+
+    /// An invocation whose work the caller sees to. It waits for `policy` as [`submit`](Self::submit) does.
+    pub fn promise<T>(&self, policy: &Policy, interrupt: Checkpoint) -> Result<Promise<T>> {
+        Promise::new(&self.queue()?, policy, interrupt)
     }
 
     /// Fails unless this context can run `function`.
@@ -195,6 +192,15 @@ impl Context {
     pub fn check_open(&self) -> Result<()> {
         ensure!(!self.closed.load(Ordering::Relaxed), Aborted, "the context is closed");
         Ok(())
+    }
+
+    fn queue(&self) -> Result<Arc<Queue>> {
+        drop(self.enter()?);
+        let mut queue = lock(&self.queue);
+        self.check_open()?;
+        // The tasks of another process's queue can neither end nor be dropped safely here.
+        std::mem::forget(queue.take_if(|queue| queue.is_inherited()));
+        Ok(queue.get_or_insert_with(Queue::new).clone())
     }
 
     fn link(&self, model: &ModelModule, providers: &[Provider], progress: LinkProgress) -> Result<Link> {
@@ -287,7 +293,7 @@ fn check_names<'a>(earlier: impl Iterator<Item = &'a Module>, added: &'a [Module
 }
 
 /// Turns a panic in `work` into an `Internal` error.
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         Err(error!(Internal, "a bug in Hotshoe: {}", text.unwrap_or("a panic")))

@@ -36,6 +36,39 @@ impl Dependency {
     }
 }
 
+/// The side of an invocation that is held by whoever does its work, where no worker of the context does.
+pub struct Promise<T>(Invocation<T>);
+
+impl<T> Promise<T> {
+    pub(crate) fn new(queue: &Arc<Queue>, policy: &Policy, interrupt: Checkpoint) -> Result<Self> {
+        let task = queue.admit(policy, interrupt, |number| Task::new(queue.clone(), number, None))?;
+        Ok(Self(Invocation { task, value: Arc::default() }))
+    }
+
+    /// The caller's side.
+    pub fn invocation(&self) -> Invocation<T> {
+        self.0.clone()
+    }
+
+    /// Fails once the invocation is aborted. It is then to be [ended](Self::end) with that error.
+    pub fn check(&self) -> Result<()> {
+        self.0.task.check()
+    }
+
+    /// Tells those who wait, and runs their callbacks on this thread.
+    pub fn end(self, outcome: Result<T>) {
+        self.0.task.end(outcome.map(|value| drop(self.0.value.set(value))));
+    }
+}
+
+impl<T> Drop for Promise<T> {
+    fn drop(&mut self) {
+        if self.0.task.outcome().is_none() {
+            self.0.task.end(Err(error!(Internal, "a bug in Hotshoe: an invocation's work was dropped")));
+        }
+    }
+}
+
 impl<T: Send + Sync + 'static> Invocation<T> {
     pub(crate) fn start(
         queue: &Arc<Queue>,
@@ -47,7 +80,7 @@ impl<T: Send + Sync + 'static> Invocation<T> {
         let value = Arc::new(OnceLock::new());
         let slot = value.clone();
         let work: Work = Box::new(move |checkpoint| work(checkpoint).map(|value| drop(slot.set(value))));
-        let task = queue.admit(policy, interrupt, |number| Task::new(queue.clone(), number, work))?;
+        let task = queue.admit(policy, interrupt, |number| Task::new(queue.clone(), number, Some(work)))?;
         task.start_after(dependencies.iter().map(|dependency| &dependency.0));
         Ok(Self { task, value })
     }
@@ -75,6 +108,11 @@ impl<T> Invocation<T> {
     /// does nothing to one that has ended.
     pub fn abort(&self) {
         self.task.abort(error!(Aborted, "the invocation was aborted"));
+    }
+
+    /// The same invocation with `()` as its value, so that those of different types can be kept together.
+    pub fn without_result(&self) -> Invocation<()> {
+        Invocation { task: self.task.clone(), value: Arc::new(OnceLock::from(())) }
     }
 
     /// Calls `callback` once it has ended, well or not: on the thread that ends it, or here if it already has.

@@ -39,12 +39,12 @@ pub use buffer::{BufferPlacement, BufferUsage, Driver};
 pub use cache::{
     Blob, CacheEntry, CacheFile, CacheFolder, CachePlan, CacheReport, Origin, Packer, ProgramCache, WeightCache,
 };
-pub use context::{Context, LinkProgress};
+pub use context::{Context, LinkProgress, catch_panic};
 pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
 pub use encoding::Encoding;
 pub use facts::{LanguageFacts, Machine, ModelFacts, default_threads};
 pub use gpu_settings::GpuSettings;
-pub use invocation::{Dependency, Invocation};
+pub use invocation::{Dependency, Invocation, Promise};
 pub use keepsakes::Keepsakes;
 pub use module::{Function, ModelModule, Module};
 pub use options::CompileOptions;

@@ -79,8 +79,7 @@ impl Queue {
         let is_full =
             |state: &mut State| !state.closed && policy.max_in_flight.is_some_and(|most| state.in_flight.len() >= most);
         loop {
-            let waited = self.has_room.wait_timeout_while(lock(&self.state), POLL, is_full);
-            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let mut state = lock(&self.state);
             ensure!(!state.closed, Aborted, "the context is closed");
             if !is_full(&mut state) {
                 state.admitted += 1;
@@ -90,6 +89,7 @@ impl Queue {
             }
             drop(state);
             interrupt()?;
+            drop(self.has_room.wait_timeout_while(lock(&self.state), POLL, is_full));
         }
     }
 

@@ -36,8 +36,9 @@ struct State {
 }
 
 impl Task {
-    pub fn new(queue: Arc<Queue>, number: u64, work: Work) -> Self {
-        let state = Mutex::new(State { work: Some(work), blockers: 1, ..State::default() });
+    /// Without `work`, whoever makes it must end it.
+    pub fn new(queue: Arc<Queue>, number: u64, work: Option<Work>) -> Self {
+        let state = Mutex::new(State { work, blockers: 1, ..State::default() });
         Self { queue, number, stop: OnceLock::new(), outcome: OnceLock::new(), state, ended: Condvar::new() }
     }
 
@@ -62,8 +63,12 @@ impl Task {
     /// Does the work on this thread, unless an abort took it first.
     pub fn run(&self) {
         let Some(work) = lock(&self.state).work.take() else { return };
-        let checkpoint = || self.stop.get().map_or(Ok(()), |reason| Err(reason.clone()));
-        self.end(catch_panic(move || checkpoint().and_then(|()| work(&checkpoint))));
+        self.end(catch_panic(move || self.check().and_then(|()| work(&|| self.check()))));
+    }
+
+    /// Fails if it is to stop.
+    pub fn check(&self) -> Result<()> {
+        self.stop.get().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
     /// Ends the task now if it has not started, and otherwise at its next checkpoint.
@@ -130,7 +135,7 @@ impl Task {
     }
 
     /// By now the arguments are released. The outcome shows before the queue has room, so the bound always holds.
-    fn end(&self, outcome: Result<()>) {
+    pub fn end(&self, outcome: Result<()>) {
         self.outcome.get_or_init(|| outcome);
         self.queue.retire(self.number);
         let mut state = lock(&self.state);

@@ -16,7 +16,8 @@ use rand::{
 use self::{filters::Filters, penalties::Penalties};
 use crate::{GenerateOptions, TokenLogprobs};
 
-const NONE_LEFT: &str = "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them";
+pub(crate) const NONE_LEFT: &str =
+    "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them";
 
 /// The sampling state of one request. Its buffers are reused from token to token.
 #[derive(Clone)]
@@ -31,6 +32,14 @@ pub(crate) struct Sampler {
     top_logprobs: Option<usize>,
     /// The copy of the logits that is worked on when the originals are needed for log-probabilities.
     scratch: Vec<f32>,
+}
+
+/// A token that could come next.
+pub(crate) struct Continuation {
+    pub token: u32,
+    /// Its log-probability, with the penalties applied to that.
+    pub score: f32,
+    pub logprobs: Option<TokenLogprobs>,
 }
 
 impl Sampler {
@@ -52,9 +61,7 @@ impl Sampler {
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
     pub fn sample(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(u32, Option<TokenLogprobs>)> {
-        if let Some(id) = sampling::find(self.isa, logits, f32::INFINITY) {
-            bail!(Malformed, "the model gave token {id} the logit {}; its weights may be damaged", logits[id]);
-        }
+        check_finite(self.isa, logits)?;
         let Some(top) = self.top_logprobs else {
             return Ok((self.choose(tokens, &mut logits[..self.candidates])?, None));
         };
@@ -65,12 +72,41 @@ impl Sampler {
         Ok((token, Some(self.logprobs(logits, token, top))))
     }
 
-    pub fn gives_logprobs(&self) -> bool {
+    /// The best `count` tokens to follow `tokens`, best first, leaving out those that are banned. Overwrites `logits`.
+    pub fn continuations(&mut self, tokens: &[u32], logits: &mut [f32], count: usize) -> Result<Vec<Continuation>> {
+        check_finite(self.isa, logits)?;
+        let mut scores = logits[..self.candidates].to_vec();
+        let logprob = log_softmax(self.isa, &mut logits.to_vec());
+        let mut top = self.likeliest(&scores, self.top_logprobs.unwrap_or(0));
+        top.iter_mut().map(|(_, logit)| logit).chain(&mut scores).for_each(|logit| *logit = logprob(*logit));
+        // Each beam has a history of its own, so nothing that is counted can be kept.
+        self.penalties.clone().apply(tokens, &mut scores);
+        let best = self.likeliest(&scores, count.min(self.candidates)).into_iter();
+        let continuation = |(token_id, score): (u32, f32)| {
+            let entry = |_| TokenLogprobs { token_id, logprob: logprob(logits[token_id as usize]), top: top.clone() };
+            Continuation { token: token_id, score, logprobs: self.top_logprobs.map(entry) }
+        };
+        Ok(best.filter(|&(_, score)| score > f32::NEG_INFINITY).map(continuation).collect())
+    }
+
+    /// Whether a device cannot choose for it.
+    pub fn needs_logits(&self) -> bool {
         self.top_logprobs.is_some()
     }
 
-    /// Adds the row that has a device do [`sample`](Self::sample)'s work, with the same random number.
-    pub fn push_draw(&mut self, tokens: &[u32], draws: &mut Draws) {
+    /// Adds the rows that have a device do [`sample`](Self::sample)'s work after `tokens` and after each of `guesses`.
+    /// The random numbers are those to come, and [`accept`](Self::accept) uses them up.
+    pub fn push_draws(&mut self, tokens: &[u32], guesses: &[u32], draws: &mut Draws) {
+        let random = self.random.clone();
+        self.push_draw(tokens, draws);
+        if !guesses.is_empty() {
+            let (mut ahead, all) = (self.clone(), [tokens, guesses].concat());
+            (tokens.len() + 1..=all.len()).for_each(|end| ahead.push_draw(&all[..end], draws));
+        }
+        self.random = random;
+    }
+
+    fn push_draw(&mut self, tokens: &[u32], draws: &mut Draws) {
         let greedy =
             Draw { temperature: 0.0, top_p: 1.0, min_p: 0.0, fraction: 0.0, candidates: self.candidates, top_k: 0 };
         let draw = match &self.filters {
@@ -84,7 +120,8 @@ impl Sampler {
     }
 
     /// The token that a device has `chosen`, or why it has none.
-    pub fn accept(chosen: i32) -> Result<u32> {
+    pub fn accept(&mut self, chosen: i32) -> Result<u32> {
+        fraction(&mut self.random);
         ensure!(chosen != Sample::NONE_LEFT, InvalidArgument, "{NONE_LEFT}");
         let id = Sample::SPOILT.wrapping_sub(chosen);
         ensure!(
@@ -108,9 +145,7 @@ impl Sampler {
     /// Overwrites `logits`.
     fn logprobs(&mut self, logits: &mut [f32], token_id: u32, count: usize) -> TokenLogprobs {
         let (logit, mut top) = (logits[token_id as usize], self.likeliest(&logits[..self.candidates], count));
-        let best = sampling::max(self.isa, logits);
-        let log_total = sampling::weigh(self.isa, logits, best, 1.0).ln();
-        let logprob = |logit: f32| (f64::from(logit) - f64::from(best) - log_total) as f32;
+        let logprob = log_softmax(self.isa, logits);
         top.iter_mut().for_each(|(_, logit)| *logit = logprob(*logit));
         TokenLogprobs { token_id, logprob: logprob(logit), top }
     }
@@ -126,6 +161,21 @@ impl Sampler {
         ids.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
         ids[..count].iter().map(|&id| (id, logits[id as usize])).collect()
     }
+}
+
+/// Refuses logits that hold a NaN or positive infinity.
+pub(crate) fn check_finite(isa: Isa, logits: &[f32]) -> Result<()> {
+    if let Some(id) = sampling::find(isa, logits, f32::INFINITY) {
+        bail!(Malformed, "the model gave token {id} the logit {}; its weights may be damaged", logits[id]);
+    }
+    Ok(())
+}
+
+/// The function from any of `logits`, which are overwritten, to its log-probability.
+pub(crate) fn log_softmax(isa: Isa, logits: &mut [f32]) -> impl Fn(f32) -> f32 + use<> {
+    let best = sampling::max(isa, logits);
+    let log_total = sampling::weigh(isa, logits, best, 1.0).ln();
+    move |logit| (f64::from(logit) - f64::from(best) - log_total) as f32
 }
 
 /// Uniform from 0 up to 1.

@@ -3,19 +3,25 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
 };
 
-use hotshoe_engine::{Decoder, Engine, Functions, GenerateOptions, Guesses, Interrupt, Limits, Request, Stream};
+use hotshoe_engine::{Caller, Checked, Decoder, Engine, Functions, GenerateOptions, Guesses, Limits, Request, Stream};
 use hotshoe_graph::PAGE_TOKENS;
 use hotshoe_runtime::{
     Call, Context, Definition, FunctionSpec, Linked, Linking, Module, ParameterSpec, Policy, Program, ReferenceBackend,
     Settings, State,
 };
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, ensure};
 
 pub const VOCABULARY: usize = 11;
 pub const CONTEXT: usize = 4 * PAGE_TOKENS;
+/// A step that has this many of the last token in a row fails.
+pub const FATAL_RUN: usize = 9;
 const GARBAGE: u32 = u32::MAX;
 
 /// The right logits after `tokens`.
@@ -39,6 +45,9 @@ pub fn reply_to(prompt: &[u32], count: usize) -> Vec<u32> {
 pub struct FakeProgram {
     /// The tokens and the logit rows of each step that finished.
     steps: Mutex<Vec<(usize, usize)>>,
+    started: AtomicUsize,
+    /// The step that waits midway, counting from 1.
+    paused_at: AtomicUsize,
 }
 
 struct Slots {
@@ -72,7 +81,12 @@ impl Program for FakeProgram {
         };
         let written = (0..tokens.len()).map(|row| slot(row, positions[row] as usize));
         cache.tokens.extend(written.clone().map(|slot| (slot, GARBAGE)));
-        (call.checkpoint)()?;
+        let number = self.started.fetch_add(1, SeqCst) + 1;
+        while (call.checkpoint)().map(|()| self.paused_at.load(SeqCst) == number)? {
+            thread::yield_now();
+        }
+        let is_fatal = tokens.windows(FATAL_RUN).any(|run| run.iter().all(|&token| token as usize == VOCABULARY - 1));
+        ensure!(!is_fatal, OutOfMemory, "a fatal step");
         cache.tokens.extend(written.zip(tokens.iter().map(|&token| token as u32)));
 
         assert_eq!(call.outputs[0].shape(), [rows.len(), VOCABULARY]);
@@ -105,54 +119,61 @@ impl Definition for FakeDefinition {
 pub struct Fake {
     pub program: Arc<FakeProgram>,
     pub engine: Arc<Engine>,
-    pub guesses: Option<Guesses>,
+}
+
+/// The cache holds just one context, so that live requests compete for pages.
+pub fn tight(prefill_chunk: usize) -> Limits {
+    let (max_sequences, max_queued) = (prefill_chunk.min(4), 100);
+    let (vocabulary, context) = (VOCABULARY, CONTEXT);
+    Limits { vocabulary, context, prefill_chunk, max_sequences, max_queued, cache_tokens: CONTEXT, spare_pages: 100 }
+}
+
+pub fn roomy(prefill_chunk: usize) -> Limits {
+    Limits { cache_tokens: 10 * CONTEXT, ..tight(prefill_chunk) }
 }
 
 impl Fake {
-    /// The cache holds just one context, so that live requests compete for pages.
-    pub fn new(prefill_chunk: usize) -> Self {
+    pub fn new(limits: Limits) -> Self {
+        Self::guessing(limits, None)
+    }
+
+    pub fn guessing(limits: Limits, guesses: Option<Guesses>) -> Self {
         let program = Arc::new(FakeProgram::default());
-        let limits = Limits { vocabulary: VOCABULARY, context: CONTEXT, prefill_chunk, cache_tokens: CONTEXT };
         let definition = FakeDefinition(Decoder::functions(VOCABULARY), Arc::downgrade(&program), limits);
         let module = Module::new(Arc::new(definition), "fake".into(), None, None).unwrap();
-        let step = module.functions().find(|function| function.name() == "step").unwrap();
+        let function = |name| module.functions().find(|function| function.name() == name).unwrap();
+        let functions =
+            Functions { step: function("step"), copy_pages: function("copy_pages"), sample: None, resident: None };
         let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
         context.register(&[module], &|_, _, _| Ok(())).unwrap();
-        Self {
-            engine: Engine::new(Arc::new(context), Functions { step, sample: None, resident: None }, limits),
-            program,
-            guesses: None,
-        }
+        Self { engine: Engine::new(Arc::new(context), functions, limits, guesses), program }
+    }
+
+    pub fn check(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Checked> {
+        self.engine.check(Request { prompt: prompt.to_vec(), options, end_tokens, tokenizer: None, adapter: None })
     }
 
     pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {
-        let (prompt, interrupt) = (prompt.to_vec(), Arc::new(|| Ok(())));
-        self.engine.stream(Request {
-            prompt,
-            options,
-            end_tokens,
-            tokenizer: None,
-            guesses: self.guesses.as_ref(),
-            interrupt,
-        })
+        self.check(prompt, options, end_tokens)?.stream(&Caller::default())
     }
 
     pub fn greedy(&self, prompt: &[u32], count: usize) -> Stream {
-        self.interruptible(prompt, count, Arc::new(|| Ok(())))
+        self.request(prompt, &GenerateOptions::default().max_tokens(count), &[]).unwrap()
     }
 
-    pub fn interruptible(&self, prompt: &[u32], count: usize, interrupt: Interrupt) -> Stream {
-        let (prompt, options) = (prompt.to_vec(), &GenerateOptions::default().max_tokens(count));
-        self.engine
-            .stream(Request {
-                prompt,
-                options,
-                end_tokens: &[],
-                tokenizer: None,
-                guesses: self.guesses.as_ref(),
-                interrupt,
-            })
-            .unwrap()
+    /// Calls `start`, and returns while the engine is held within its step that is this many `ahead`.
+    pub fn pause<T>(&self, ahead: usize, start: impl FnOnce() -> T) -> T {
+        let number = self.program.started.load(SeqCst) + ahead;
+        self.program.paused_at.store(number, SeqCst);
+        let started = start();
+        while self.program.started.load(SeqCst) < number {
+            thread::yield_now();
+        }
+        started
+    }
+
+    pub fn resume(&self) {
+        self.program.paused_at.store(0, SeqCst);
     }
 
     /// The tokens and the logit rows of each step since the last call.

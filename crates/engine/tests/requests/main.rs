@@ -1,49 +1,32 @@
-//! Requests against a fake model: chunks, prefix reuse, endings, interleaving and aborts.
+//! Single requests against a fake model: chunks, prefix reuse, endings and speculation.
 
 mod fake;
+mod together;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    thread,
-};
-
-use fake::{CONTEXT, Fake, VOCABULARY, logits_after, reply_to};
-use hotshoe_engine::{FinishReason, GenerateOptions, Guesses, Interrupt, Stream};
-use hotshoe_tensor::{ErrorKind, ensure};
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use fake::{CONTEXT, Fake, VOCABULARY, logits_after, reply_to, roomy, tight};
+use hotshoe_engine::{Caller, FinishReason, GenerateOptions, Guesses};
+use hotshoe_tensor::ErrorKind;
 
 /// Prompts with the same `branch` share all of the shorter one; others share 40 tokens.
 fn prompt(tokens: usize, branch: u32) -> Vec<u32> {
     (0..tokens as u32).map(|index| (index * 7 + if index < 40 { 0 } else { branch }) % VOCABULARY as u32).collect()
 }
 
-/// Lets `polls` polls pass, then aborts.
-fn abort_after(polls: usize) -> Interrupt {
-    let polled = AtomicUsize::new(0);
-    Arc::new(move || {
-        ensure!(polled.fetch_add(1, Ordering::Relaxed) < polls, Aborted, "interrupted");
-        Ok(())
-    })
-}
-
 #[test]
 fn right_guesses_grow_longer_and_save_steps() {
-    let fake = Fake { guesses: Some(Guesses::Draft(Fake::new(16).engine)), ..Fake::new(16) };
+    let fake = Fake::guessing(tight(16), Some(Guesses::Draft(Fake::new(tight(16)).engine)));
     assert_eq!(fake.greedy(&prompt(5, 0), 42).finish().unwrap().token_ids, reply_to(&prompt(5, 0), 42));
     assert_eq!(fake.take_steps(), [(5, 1), (3, 3), (6, 6), (12, 12), (16, 16), (4, 4)]);
 }
 
 #[test]
 fn a_lookup_continues_a_pattern_and_wrong_guesses_change_nothing() {
-    let fake = Fake { guesses: Some(Guesses::Lookup), ..Fake::new(16) };
+    let fake = Fake::guessing(tight(16), Some(Guesses::Lookup));
     let options = GenerateOptions::default().max_tokens(20).logit_bias([(4, 1e3)]);
     assert_eq!(fake.request(&[4; 4], &options, &[]).unwrap().finish().unwrap().token_ids, [4; 20]);
     assert_eq!(fake.take_steps(), [(4, 1), (3, 3), (6, 6), (10, 10)]);
 
-    // Two requests that outgrow the cache together, so that each loses its pages to the other.
+    // Two requests that outgrow the cache together, so that one loses its pages.
     let prompts = [prompt(50, 1), prompt(50, 2)];
     let [first, second] =
         prompts.each_ref().map(|prompt| fake.greedy(prompt, 70).map(|chunk| chunk.unwrap().token_ids[0]));
@@ -54,15 +37,15 @@ fn a_lookup_continues_a_pattern_and_wrong_guesses_change_nothing() {
 
 #[test]
 fn prefill_is_chunked_and_the_last_token_is_never_run() {
-    let fake = Fake::new(16);
+    let fake = Fake::new(tight(16));
     let completion = fake.greedy(&prompt(40, 0), 3).finish().unwrap();
     assert_eq!(completion.token_ids, reply_to(&prompt(40, 0), 3));
     assert_eq!(fake.take_steps(), [(16, 0), (16, 0), (8, 1), (1, 1), (1, 1)]);
 }
 
 #[test]
-fn a_request_runs_only_what_the_previous_one_did_not() {
-    let fake = Fake::new(CONTEXT);
+fn a_request_runs_only_what_no_earlier_one_did() {
+    let fake = Fake::new(roomy(CONTEXT));
     let second_turn = [prompt(50, 0), reply_to(&prompt(50, 0), 5), vec![1, 2, 3]].concat();
     let cases = [
         (prompt(50, 0), 0),
@@ -71,6 +54,7 @@ fn a_request_runs_only_what_the_previous_one_did_not() {
         (prompt(70, 1), 40),
         (prompt(33, 0), 32),
         (vec![5, 5], 0),
+        (prompt(75, 1), 70),
     ];
     for (prompt, cached) in cases {
         let completion = fake.greedy(&prompt, 5).finish().unwrap();
@@ -81,32 +65,29 @@ fn a_request_runs_only_what_the_previous_one_did_not() {
 }
 
 #[test]
-fn logits_gives_every_row_and_leaves_the_prefix() {
-    let fake = Fake::new(16);
+fn logits_and_scores_give_every_row() {
+    let (fake, tokens) = (Fake::new(tight(16)), prompt(50, 3));
     fake.greedy(&prompt(20, 0), 1).finish().unwrap();
-    let tokens = prompt(50, 3);
-    let logits = fake.engine.logits(&tokens, &|| Ok(())).unwrap();
+    let logits = fake.engine.logits(&tokens, None, &Caller::default()).unwrap();
     assert_eq!(logits.shape(), [50, VOCABULARY]);
     assert_eq!(logits.to_f32_vec().unwrap(), Vec::from_iter((1..=50).flat_map(|end| logits_after(&tokens[..end]))));
-    assert_eq!(fake.greedy(&prompt(30, 0), 1).finish().unwrap().usage.cached_tokens, 20);
-}
 
-#[test]
-fn an_interrupted_prefill_keeps_only_its_finished_chunks() {
-    let fake = Fake::new(16);
-    fake.greedy(&prompt(100, 1), 1).finish().unwrap();
-    // One poll before the turn, then one in each step.
-    let mut stream = fake.interruptible(&prompt(100, 2), 1, abort_after(2));
-    assert_eq!(stream.next().unwrap().unwrap_err().to_string(), "interrupted");
-    assert!(stream.next().is_none());
-    let completion = fake.greedy(&prompt(100, 2), 4).finish().unwrap();
-    assert_eq!((completion.token_ids, completion.usage.cached_tokens), (reply_to(&prompt(100, 2), 4), 40 + 16));
+    let continuations = vec![prompt(70, 1), vec![], vec![3]];
+    let scores = fake.engine.score((&tokens, continuations.clone()), None, &Caller::default()).unwrap();
+    for (scores, continuation) in scores.iter().zip(&continuations) {
+        assert_eq!(scores.len(), continuation.len());
+        for (place, score) in scores.iter().enumerate() {
+            let row = logits_after(&[&tokens, &continuation[..place]].concat());
+            let expected = row[continuation[place] as usize] - row.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+            assert!((score - expected).abs() < 1e-5, "{score} is not {expected}");
+        }
+    }
 }
 
 #[test]
 fn replies_end_for_the_right_reason() {
     use FinishReason::{Length, Stop};
-    let (fake, prompt) = (Fake::new(64), prompt(CONTEXT - 20, 0));
+    let (fake, prompt) = (Fake::new(tight(64)), prompt(CONTEXT - 20, 0));
     let reply = reply_to(&prompt, 20);
     let ends = [reply[5], reply[3]];
     let first_end = reply.iter().position(|token| ends.contains(token)).unwrap() + 1;
@@ -130,7 +111,7 @@ fn replies_end_for_the_right_reason() {
 
 #[test]
 fn bad_requests_are_refused_before_anything_runs() {
-    let (fake, plain) = (Fake::new(16), GenerateOptions::default);
+    let (fake, plain) = (Fake::new(tight(16)), GenerateOptions::default);
     let cases = [
         (vec![], plain(), "the prompt is empty"),
         (vec![1, 11], plain(), "token id 11 at index 1, but ids must be below 11"),
@@ -147,6 +128,11 @@ fn bad_requests_are_refused_before_anything_runs() {
         (vec![1], plain().logit_bias([(11, 1.0)]), "logit_bias has token id 11"),
         (vec![1], plain().min_tokens(3).max_tokens(2), "min_tokens is 3"),
         (vec![1], plain().logprobs(12), "logprobs is 12"),
+        (vec![1], plain().n(0), "n is 0"),
+        (vec![1], plain().beam_size(257), "beam_size is 257"),
+        (vec![1], plain().beam_size(2).n(3), "n is 3, but must be at most beam_size"),
+        (vec![1], plain().beam_size(2).temperature(1.0), "temperature is given"),
+        (vec![1], plain().length_penalty(2.0), "length_penalty is for beam search"),
         (vec![1], plain().stop([""]), "empty string"),
         (vec![1], plain().stop(["."]), "stop needs a tokenizer"),
     ];
@@ -154,94 +140,7 @@ fn bad_requests_are_refused_before_anything_runs() {
         let error = fake.request(&prompt, &options, &[]).unwrap_err();
         assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(message), "{error}");
     }
-    let error = fake.engine.logits(&prompt(CONTEXT + 1, 0), &|| Ok(())).unwrap_err();
+    let error = fake.engine.logits(&prompt(CONTEXT + 1, 0), None, &Caller::default()).unwrap_err();
     assert!(error.to_string().contains("129 tokens, but the context holds 128"), "{error}");
     assert_eq!(fake.take_steps(), []);
-}
-
-#[test]
-fn closing_aborts_a_running_step_and_frees_the_program() {
-    let fake = Fake::new(16);
-    let mut idle = fake.greedy(&prompt(5, 0), 10);
-    idle.next().unwrap().unwrap();
-    let (engine, running) = (fake.engine.clone(), abort_after(2));
-    let close_in_a_step = Arc::new(move || {
-        if running().is_err() {
-            engine.close();
-        }
-        Ok(())
-    });
-    let aborted = fake.interruptible(&prompt(100, 0), 10, close_in_a_step).finish();
-
-    assert_eq!(fake.take_steps(), [(5, 1), (16, 0), (16, 0)]);
-    assert_eq!(Arc::strong_count(&fake.program), 1);
-    let later = fake.request(&[1], &GenerateOptions::default(), &[]);
-    for error in [aborted.unwrap_err(), idle.next().unwrap().unwrap_err(), later.unwrap_err()] {
-        assert_eq!(error.kind(), ErrorKind::Aborted);
-    }
-}
-
-#[test]
-fn threads_that_compete_for_pages_all_get_their_own_reply() {
-    let fake = &Fake::new(16);
-    thread::scope(|scope| {
-        for branch in 0..6 {
-            scope.spawn(move || {
-                for tokens in [100, 45, 70] {
-                    let prompt = prompt(tokens, branch);
-                    assert_eq!(fake.greedy(&prompt, 20).finish().unwrap().token_ids, reply_to(&prompt, 20));
-                }
-            });
-        }
-    });
-}
-
-#[derive(Clone, Debug)]
-enum Action {
-    Start { tokens: usize, branch: u32, polls: usize },
-    Read(usize),
-    Abandon(usize),
-}
-
-fn actions() -> impl Strategy<Value = Vec<Action>> {
-    let start = (1..CONTEXT - 8, 0..3u32, 0..40usize);
-    let start = start.prop_map(|(tokens, branch, polls)| Action::Start { tokens, branch, polls });
-    vec(
-        prop_oneof![2 => start, 10 => (0..8usize).prop_map(Action::Read), 1 => (0..8usize).prop_map(Action::Abandon)],
-        80,
-    )
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::with_cases(100) })]
-
-    #[test]
-    fn interleaved_interrupted_and_abandoned_streams_never_mislead(chunk in 1..50usize, actions in actions()) {
-        let fake = Fake::new(chunk);
-        let mut live: Vec<(Stream, Vec<u32>)> = Vec::new();
-        for action in actions {
-            let count = live.len();
-            match action {
-                Action::Start { tokens, branch, polls } => {
-                    let prompt = prompt(tokens, branch);
-                    live.push((fake.interruptible(&prompt, 8, abort_after(polls)), prompt));
-                }
-                Action::Read(pick) if count > 0 => {
-                    let (stream, tokens) = &mut live[pick % count];
-                    match stream.next() {
-                        Some(Ok(chunk)) => {
-                            prop_assert_eq!(&chunk.token_ids, &reply_to(tokens, 1));
-                            tokens.extend(chunk.token_ids);
-                        }
-                        Some(Err(error)) => prop_assert_eq!(error.to_string(), "interrupted"),
-                        None => drop(live.swap_remove(pick % count)),
-                    }
-                }
-                Action::Abandon(pick) if count > 0 => drop(live.swap_remove(pick % count)),
-                _ => {}
-            }
-        }
-        let whole_cache = prompt(CONTEXT - 1, 0);
-        prop_assert_eq!(fake.greedy(&whole_cache, 1).finish().unwrap().token_ids, reply_to(&whole_cache, 1));
-    }
 }

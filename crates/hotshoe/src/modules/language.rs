@@ -85,9 +85,16 @@ impl LanguageDefinition {
 
     /// The sizes in `options`, which were resolved for this model.
     pub fn limits(&self, options: &CompileOptions) -> Limits {
-        let [context, prefill_chunk, pages] =
-            [options.context, options.prefill_chunk, options.kv_pages].map(|size| size.unwrap_or(1));
-        Limits { vocabulary: self.vocabulary, context, prefill_chunk, cache_tokens: pages * PAGE_TOKENS }
+        let size = |size: Option<usize>| size.unwrap_or(1);
+        Limits {
+            vocabulary: self.vocabulary,
+            context: size(options.context),
+            prefill_chunk: size(options.prefill_chunk),
+            max_sequences: size(options.max_sequences),
+            max_queued: size(options.max_queued),
+            cache_tokens: size(options.kv_pages) * PAGE_TOKENS,
+            spare_pages: size(options.spare_pages),
+        }
     }
 
     /// Finds each weight in `supplied`, or else in the model's files. None is read yet.

@@ -17,7 +17,7 @@ use std::{
 
 use hotshoe::{
     ChatOptions, DType, EncodeOptions, Error, ErrorKind, FinishReason, GenerateOptions, Generator, Message, Model,
-    Progress, Result, Stage, Stream, Tokenizer, Weights,
+    Progress, Result, Session, Stage, Stream, Tokenizer, Weights,
 };
 use serde_json::json;
 use tiny::{CONTEXT, END, START, VOCABULARY};
@@ -41,7 +41,14 @@ fn assert_fails(result: Result<impl Debug>, kind: ErrorKind, message: &str) {
 fn handles_can_cross_threads() {
     fn shared<T: Clone + Send + Sync + 'static>() {}
     fn sent<T: Send + 'static>() {}
-    let _ = (shared::<Generator>, shared::<Tokenizer>, shared::<Model>, shared::<GenerateOptions>, sent::<Stream>);
+    let _ = (
+        shared::<Generator>,
+        shared::<Session>,
+        shared::<Tokenizer>,
+        shared::<Model>,
+        shared::<GenerateOptions>,
+        sent::<Stream>,
+    );
 }
 
 #[test]
@@ -180,12 +187,15 @@ fn an_interrupt_at_any_point_leaves_the_generator_usable() {
             false => Err(Error::new(ErrorKind::Aborted, "interrupted")),
         }))
     };
-    assert_fails(interrupted_after(1).logits(&[1, 2]), ErrorKind::Aborted, "interrupted");
-    for polls in 0.. {
-        if interrupted_after(polls).generate("abcdezyxwv", &letters(3)).is_ok() {
-            assert!(polls >= 5, "only {polls} polls in two prefill chunks and two more tokens");
-            break;
-        }
+    assert_fails(interrupted_after(0).logits(&[1, 2]), ErrorKind::Aborted, "interrupted");
+    for polls in 0..6 {
+        let prompts = ["abcdezyxwv"; 5];
+        assert_fails(interrupted_after(polls).generate_batch(prompts, &letters(3)), ErrorKind::Aborted, "interrupted");
+        assert_fails(
+            interrupted_after(5 + polls).generate_batch(prompts, &letters(3)),
+            ErrorKind::Aborted,
+            "interrupted",
+        );
         assert_eq!(generator.generate("abcdefghij", &letters(3).logprobs(0)).unwrap().logprobs, expected);
     }
 }
@@ -208,6 +218,23 @@ fn threads_and_interleaved_streams_get_what_they_would_alone() {
     });
     assert_eq!(threaded, alone);
     assert_eq!(streams.map(|stream| stream.finish().unwrap().logprobs), alone);
+}
+
+#[test]
+fn a_session_continues_forks_and_rewinds_without_running_its_tokens_again() {
+    let (generator, fresh) = (load(), load());
+    let session = generator.session();
+    session.prefill("abc").and_then(|()| session.prefill("de")).unwrap();
+    let (fork, reply) = (session.fork(), session.decode(&letters(4)).unwrap());
+    assert_eq!((&reply.text, reply.usage.cached_tokens), (&fresh.generate("abcde", &letters(4)).unwrap().text, 5));
+    assert_eq!((session.position(), fork.position()), (10, 6));
+
+    session.rewind(3).and_then(|()| session.prefill("z")).unwrap();
+    assert_eq!(session.decode(&letters(4)).unwrap().text, fresh.generate("abz", &letters(4)).unwrap().text);
+    assert_eq!(fork.decode(&letters(4)).unwrap().text, reply.text);
+    assert_fails(fork.rewind(11), ErrorKind::InvalidArgument, "position is 11, but the session holds only 10");
+    drop((session, fork));
+    assert_eq!(generator.stats().unwrap().used_pages, 0);
 }
 
 #[test]

@@ -72,8 +72,9 @@ fn a_module_tells_its_name_functions_and_weights() {
     assert_eq!(module.name(), folder.path().file_name().unwrap());
     let main = module.lookup_function_by_ordinal(0).unwrap();
     assert_eq!(main.signature().to_string(), "(token_ids: int32[tokens]) -> (logits: float32[tokens, 32])");
-    assert_eq!(module.functions(), [main, module.lookup_function_by_name("step").unwrap()]);
-    assert_eq!((module.lookup_function_by_ordinal(2), module.lookup_function_by_name("other")), (None, None));
+    let [step, copy_pages] = ["step", "copy_pages"].map(|name| module.lookup_function_by_name(name).unwrap());
+    assert_eq!(module.functions(), [main, step, copy_pages]);
+    assert_eq!((module.lookup_function_by_ordinal(3), module.lookup_function_by_name("other")), (None, None));
     let head = module.parameters().iter().find(|parameter| parameter.key == "lm_head.weight").unwrap();
     assert_eq!((module.parameters().len(), head.dtype, &head.shape[..]), (21, DType::F32, &[VOCABULARY, 64][..]));
 }

@@ -92,7 +92,7 @@ impl Context {
             options = dependencies.iter().fold(options, InvokeOptions::dependency);
         }
         let inner = detached(py, || self.0.invoke_with(&function, arguments, options))?;
-        Ok(Invocation { inner, function })
+        Ok(Invocation::of_call(inner, function))
     }
 
     /// Runs a function on this thread, and gives its results. This spares the cost of handing it to another.

@@ -1,13 +1,18 @@
 //! `hs.Invocation`.
 
-use std::time::{Duration, Instant};
+use std::{
+    task::Wake,
+    time::{Duration, Instant},
+};
 
-use hotshoe::{Result, Tensor};
-use pyo3::prelude::*;
+use hotshoe::{Completion, Result, Tensor};
+use pyo3::{IntoPyObjectExt, prelude::*, types::PyType};
 
 use super::{Optional, Results};
 use crate::{
     arguments::Argument,
+    callbacks::Callback,
+    completion::completion,
     error::{Raise, wrong_value},
     interrupt::{self, detached},
     threads,
@@ -19,11 +24,32 @@ const SLICE: Duration = Duration::from_millis(50);
 /// A call that runs in the background. Dropping it leaves it running; cancelling an `await` of it aborts it.
 #[pyclass(module = "hotshoe", frozen, weakref)]
 pub struct Invocation {
-    pub inner: hotshoe::Invocation<Vec<Tensor>>,
-    pub function: hotshoe::Function,
+    /// The same work, whatever it gives.
+    pub inner: hotshoe::Invocation<()>,
+    work: Work,
+}
+
+enum Work {
+    Call(hotshoe::Invocation<Vec<Tensor>>, hotshoe::Function),
+    Request(hotshoe::Invocation<Completion>),
 }
 
 impl Invocation {
+    pub fn of_call(call: hotshoe::Invocation<Vec<Tensor>>, function: hotshoe::Function) -> Self {
+        Self { inner: call.without_result(), work: Work::Call(call, function) }
+    }
+
+    pub fn of_request(request: hotshoe::Invocation<Completion>) -> Self {
+        Self { inner: request.without_result(), work: Work::Request(request) }
+    }
+
+    fn subject(&self) -> String {
+        match &self.work {
+            Work::Call(_, function) => function.to_string(),
+            Work::Request(_) => "a generator".into(),
+        }
+    }
+
     /// Whether the invocation ended within `timeout`. Fails if it did, or if a signal handler raised.
     fn ends_within(&self, timeout: Option<Duration>) -> Result<bool> {
         let start = Instant::now();
@@ -41,7 +67,7 @@ impl Invocation {
         if self.ends_within(timeout)? {
             return Ok(());
         }
-        let (function, seconds) = (&self.function, timeout.unwrap_or_default().as_secs_f64());
+        let (function, seconds) = (self.subject(), timeout.unwrap_or_default().as_secs_f64());
         let message = format!("the invocation of {function} has not ended within {seconds} s, and goes on");
         Err(hotshoe::Error::new(hotshoe::ErrorKind::TimedOut, message))
     }
@@ -73,11 +99,16 @@ impl Invocation {
         detached(py, || self.ends_within(timeout))
     }
 
-    /// Waits as `wait` does, and gives the tensors, by position or by name. It can be repeated.
+    /// Waits as `wait` does, and gives a function's tensors or a request's completion. It can be repeated.
     #[pyo3(signature = (timeout=None))]
-    fn result(&self, py: Python, timeout: Optional) -> PyResult<Results> {
-        let timeout = duration(timeout)?;
-        Results::new(py, &self.function, detached(py, || self.wait_for(timeout).and_then(|()| self.inner.result()))?)
+    fn result<'py>(&self, py: Python<'py>, timeout: Optional) -> PyResult<Bound<'py, PyAny>> {
+        self.wait(py, timeout)?;
+        match &self.work {
+            Work::Call(call, function) => {
+                Results::new(py, function, call.result().or_raise(py)?)?.into_bound_py_any(py)
+            }
+            Work::Request(request) => completion(py, request.result().or_raise(py)?),
+        }
     }
 
     /// Has the work stop before its next op and fail with `AbortedError`. Does not wait, or change what has ended.
@@ -87,20 +118,20 @@ impl Invocation {
 
     /// Has `callback` called once the invocation has ended, on any thread.
     fn _on_done(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {
-        detached(py, || {
+        let callback = Callback::new(py, callback)?;
+        if threads::is_exiting() {
             // No other thread may call Python any more, so this one must.
-            if threads::is_exiting() {
-                self.ends_within(None)?;
-            }
-            self.inner.on_done(move || {
-                threads::attached(move |py| {
-                    if let Err(error) = callback.call0(py) {
-                        error.write_unraisable(py, Some(callback.bind(py)));
-                    }
-                });
-            });
-            Ok(())
-        })
+            return detached(py, || self.ends_within(None)).map(|_| callback.call(py));
+        }
+        self.inner.on_done(|| callback.wake());
+        Ok(())
+    }
+
+    /// Lets an annotation say what it gives, as in `Invocation[Completion]`.
+    #[classmethod]
+    #[pyo3(signature = (item, /))]
+    fn __class_getitem__<'py>(class: &Bound<'py, PyType>, item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        class.py().import("types")?.getattr("GenericAlias")?.call1((class, item))
     }
 
     /// The same as `abort`. A coroutine's other methods are in `_awaiting.py`.
@@ -114,7 +145,7 @@ impl Invocation {
             Ok(false) => "pending".into(),
             Err(error) => format!("failed: {error}"),
         };
-        format!("<hotshoe.Invocation of {}, {status}>", self.function)
+        format!("<hotshoe.Invocation of {}, {status}>", self.subject())
     }
 }
 

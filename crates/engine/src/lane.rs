@@ -1,0 +1,61 @@
+//! One sequence, as the scheduler sees it.
+
+use std::sync::Arc;
+
+use crate::{Adapter, pages::Held};
+
+/// A job says what is to run by changing the first four fields, and the scheduler keeps the rest.
+pub(crate) struct Lane {
+    pub tokens: Vec<u32>,
+    /// The first position whose logits are yet to be read. All after it are wanted too.
+    pub next_row: usize,
+    /// The most guesses in its next step. It is 0 for a lane that does not speculate.
+    pub stride: usize,
+    /// The length that `tokens` may reach, which guesses keep within.
+    pub limit: usize,
+    /// Run after `tokens` if that is cheap. A job that confirms them saves steps.
+    pub guesses: Vec<u32>,
+    pub adapter: Option<Arc<Adapter>>,
+    pub held: Held,
+    /// Whether it has had a step since `held` was attached.
+    pub is_running: bool,
+    /// The tokens that were already stored when it had its first step.
+    pub reused: Option<usize>,
+}
+
+impl Lane {
+    /// A lane that wants the logits after all of `tokens`.
+    pub fn new(tokens: Vec<u32>, adapter: Option<Arc<Adapter>>) -> Self {
+        let (next_row, limit, (guesses, held)) = (tokens.len().saturating_sub(1), tokens.len(), Default::default());
+        Self { tokens, next_row, stride: 0, limit, guesses, adapter, held, is_running: false, reused: None }
+    }
+
+    /// Adds a token, and wants the logits after it.
+    pub fn push(&mut self, token: u32) {
+        self.next_row = self.tokens.len();
+        self.tokens.push(token);
+    }
+
+    /// Becomes another sequence, which will find its pages in the tree.
+    pub fn restart(&mut self, tokens: Vec<u32>) {
+        (self.next_row, self.tokens, self.is_running) = (tokens.len() - 1, tokens, false);
+    }
+
+    /// Wants no more logits, for now.
+    pub fn rest(&mut self) {
+        self.next_row = self.tokens.len();
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.next_row < self.tokens.len()
+    }
+
+    /// Whether only its last token is yet to run.
+    pub fn is_decoding(&self) -> bool {
+        self.held.stored + 1 == self.tokens.len()
+    }
+
+    pub fn adapter_key(&self) -> u64 {
+        Adapter::key(self.adapter.as_deref())
+    }
+}

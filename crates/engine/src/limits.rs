@@ -1,0 +1,48 @@
+//! The sizes that an engine works within.
+
+use hotshoe_graph::PAGE_TOKENS;
+use hotshoe_tensor::{Result, bail, ensure};
+
+/// The bounds of an [`Engine`](crate::Engine).
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The width of the logits.
+    pub vocabulary: usize,
+    /// The most tokens in one sequence.
+    pub context: usize,
+    /// The most tokens in one step.
+    pub prefill_chunk: usize,
+    /// The most sequences in one step; at most `prefill_chunk`.
+    pub max_sequences: usize,
+    /// The most requests beyond `max_sequences`.
+    pub max_queued: usize,
+    /// The tokens that the KV cache holds for all sequences together; at least `context`.
+    pub cache_tokens: usize,
+    /// Once this many pages hold only prefixes for reuse, those are taken back before untouched ones are used.
+    pub spare_pages: usize,
+}
+
+impl Limits {
+    /// How many pages the KV cache has.
+    pub fn pages(&self) -> usize {
+        // Positions and page ids reach the graph as int32.
+        self.cache_tokens.min(i32::MAX as usize).div_ceil(PAGE_TOKENS)
+    }
+
+    /// Refuses `tokens` unless there are some, and the model knows them all.
+    pub fn check_tokens(&self, name: &str, tokens: &[u32]) -> Result<()> {
+        ensure!(!tokens.is_empty(), InvalidArgument, "{name} is empty, but must have at least 1 token");
+        let vocabulary = self.vocabulary;
+        if let Some((index, id)) = tokens.iter().enumerate().find(|&(_, &id)| id as usize >= vocabulary) {
+            bail!(InvalidArgument, "{name} has token id {id} at index {index}, but ids must be below {vocabulary}");
+        }
+        Ok(())
+    }
+
+    /// Refuses more tokens than a sequence can hold.
+    pub fn check_length(&self, name: &str, count: usize) -> Result<()> {
+        let context = self.context;
+        ensure!(count <= context, InvalidArgument, "{name} has {count} tokens, but the context holds {context}");
+        Ok(())
+    }
+}

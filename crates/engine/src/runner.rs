@@ -1,0 +1,78 @@
+//! Calls the model's functions for one step.
+
+use std::{ops::Range, sync::Arc};
+
+use hotshoe_graph::{Draws, Step};
+use hotshoe_runtime::{Checkpoint, Context, Control, Function};
+use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, error};
+
+use crate::Adapter;
+
+/// Those of a [`Decoder`](crate::Decoder) that an [`Engine`](crate::Engine) calls, and that nothing else may.
+pub struct Functions {
+    /// `step`.
+    pub step: Function,
+    /// `copy_pages`.
+    pub copy_pages: Function,
+    /// `sample`, if tokens are to be chosen on the device.
+    pub sample: Option<Function>,
+    /// `main`, if [`Engine::logits`](crate::Engine::logits) are to stay on the device.
+    pub resident: Option<Function>,
+}
+
+/// The arguments of one step. Reusing one keeps its memory.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub step: Step,
+    /// The runs of the step's tokens that have an adapter.
+    pub adapters: Vec<(Range<usize>, Arc<Adapter>)>,
+    /// How to choose a token from each row, if the device is to.
+    pub draws: Draws,
+}
+
+pub(crate) struct Runner {
+    pub context: Arc<Context>,
+    pub functions: Functions,
+    pub vocabulary: usize,
+}
+
+impl Runner {
+    /// Whether [`choose`](Self::choose) can run `batch`.
+    pub fn can_choose(&self, batch: &Batch) -> bool {
+        self.functions.sample.is_some() && batch.adapters.is_empty()
+    }
+
+    /// Runs a step, and gives its rows of logits.
+    pub fn logits(&self, batch: &Batch, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
+        let shape = [batch.step.logit_rows(), self.vocabulary];
+        let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], &Control { checkpoint, profiles: None });
+        batch.step.with_inputs(|inputs| self.context.call_into(&self.functions.step, inputs, results, control))
+    }
+
+    /// Runs a step, and gives what [`Sample`](hotshoe_graph::Sample) makes of each row.
+    pub fn choose(&self, batch: &Batch, chosen: &mut [i32], checkpoint: Checkpoint) -> Result<()> {
+        let sample = self.functions.sample.as_ref().ok_or_else(|| error!(Internal, "there is no sampler"))?;
+        let shape = [chosen.len()];
+        let (results, control) = (&mut [TensorViewMut::new(chosen, &shape)?], &Control { checkpoint, profiles: None });
+        batch.step.with_inputs(|inputs| {
+            batch.draws.with_inputs(inputs, |inputs| self.context.call_into(sample, inputs, results, control))
+        })
+    }
+
+    /// Copies each `[from, to]` in turn.
+    pub fn copy_pages(&self, copies: &[[u32; 2]]) -> Result<()> {
+        if copies.is_empty() {
+            return Ok(());
+        }
+        let (shape, control) = ([copies.len(), 2], &Control { checkpoint: &|| Ok(()), profiles: None });
+        let copies = TensorView::new::<i32>(bytemuck::cast_slice(copies), &shape)?;
+        self.context.call(&self.functions.copy_pages, &[copies], control).map(drop)
+    }
+
+    /// The logits after each of `tokens`, if they are to stay on the device. This needs no pages.
+    pub fn resident_logits(&self, tokens: &[u32], checkpoint: Checkpoint) -> Result<Option<Tensor>> {
+        let Some(main) = &self.functions.resident else { return Ok(None) };
+        let ids = Tensor::from_vec(tokens.iter().map(|&id| id as i32).collect(), &[tokens.len()])?;
+        Ok(self.context.call_resident(main, &[ids], checkpoint)?.pop())
+    }
+}

@@ -1,0 +1,164 @@
+//! Text generation.
+
+mod info;
+mod prepare;
+mod session;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use hotshoe_engine::{Caller, Engine};
+use hotshoe_models::GenerationDefaults;
+
+pub use self::{info::Info, session::Session};
+use crate::{
+    Completion, GenerateOptions, Invocation, Message, Model, Progress, Prompt, Result, Settings, Stats, Stream, Tensor,
+    Tokenizer,
+    load::{Loaded, load},
+};
+
+/// A language model that is ready to generate. Clones share it.
+///
+/// Requests from any number of threads and tasks run together, on a thread that the generator has only while it is
+/// busy. Each reuses the keys and values of the longest prefix that any earlier one has left.
+#[derive(Clone)]
+pub struct Generator {
+    shared: Arc<Shared>,
+    caller: Caller,
+}
+
+struct Shared {
+    engine: Arc<Engine>,
+    /// Or why there is none: the model lacks one, or is closed.
+    tokenizer: Mutex<Result<hotshoe_text::Tokenizer>>,
+    defaults: GenerationDefaults,
+    info: Info,
+}
+
+impl Generator {
+    /// Opens a model, downloading it first if it is a hub id.
+    pub fn load(model: impl Into<Model>, settings: &Settings) -> Result<Self> {
+        Self::load_with_progress(model, settings, &|_| Ok(()))
+    }
+
+    /// Like [`Generator::load`], and reports progress on the calling thread. An error from `progress` ends the load.
+    pub fn load_with_progress(
+        model: impl Into<Model>,
+        settings: &Settings,
+        progress: &dyn Fn(Progress) -> Result<()>,
+    ) -> Result<Self> {
+        let Loaded { engine, tokenizer, defaults, info } = load(&model.into(), settings, progress)?;
+        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), defaults, info });
+        Ok(Self { shared, caller: Caller::default() })
+    }
+
+    /// A handle to the same model whose calls and streams can be interrupted, as by Ctrl-C.
+    ///
+    /// `interrupt` is asked on the calling thread as a call starts, and every 50 ms or more often while it waits. Its
+    /// error cancels that call or stream, and the model stays usable.
+    #[must_use]
+    pub fn with_interrupt(&self, interrupt: Arc<dyn Fn() -> Result<()> + Send + Sync>) -> Self {
+        Self { shared: self.shared.clone(), caller: Caller { interrupt, ..self.caller } }
+    }
+
+    /// A handle to the same model whose requests fail with `Busy` where they would wait for room in the queue.
+    #[must_use]
+    pub fn refusing_when_full(&self) -> Self {
+        Self { shared: self.shared.clone(), caller: Caller { waits_for_room: false, ..self.caller.clone() } }
+    }
+
+    /// Continues a text or token ids, or answers a conversation.
+    pub fn generate(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Completion> {
+        self.prepare(prompt.into(), options)?.complete(&self.caller)
+    }
+
+    /// The assistant's next turn in a conversation.
+    pub fn chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Completion> {
+        self.generate(messages, options)
+    }
+
+    /// Like [`Generator::generate`], a token at a time. The prompt and the options are checked before this returns.
+    pub fn stream(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Stream> {
+        self.prepare(prompt.into(), options)?.stream(&self.caller)
+    }
+
+    /// Like [`Generator::generate`], in the background. The prompt and the options are checked before this returns.
+    pub fn submit(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Invocation<Completion>> {
+        self.prepare(prompt.into(), options)?.submit(&self.caller)
+    }
+
+    /// What [`Generator::generate`] gives for each prompt, in order. All are checked before any runs.
+    pub fn generate_batch(
+        &self,
+        prompts: impl IntoIterator<Item = impl Into<Prompt>>,
+        options: &GenerateOptions,
+    ) -> Result<Vec<Completion>> {
+        self.shared.engine.check_open().and_then(|()| options.validate())?;
+        let prepare = |(index, prompt)| {
+            (self.caller.interrupt)()?;
+            self.prepare(prompt, options).map_err(|error| error.within(format_args!("prompts[{index}]")))
+        };
+        let requests = prompts.into_iter().map(Into::into).enumerate().map(prepare).collect::<Result<_>>()?;
+        self.shared.engine.complete_all(requests, &self.caller)
+    }
+
+    /// The natural-log probability of each token of each continuation, which is text or token ids, after `prompt`.
+    ///
+    /// Of the `options`, only the adapter and those of the chat template are used.
+    pub fn score(
+        &self,
+        prompt: impl Into<Prompt>,
+        continuations: impl IntoIterator<Item = impl Into<Prompt>>,
+        options: &GenerateOptions,
+    ) -> Result<Vec<Vec<f32>>> {
+        let engine = &self.shared.engine;
+        engine.check_open()?;
+        let prompt = self.encode(prompt.into(), &options.chat)?;
+        let continuations = continuations.into_iter().map(|text| self.encode_continuation(text.into()));
+        let adapter = engine.adapter(options.adapter.as_deref())?;
+        engine.score((&prompt, continuations.collect::<Result<_>>()?), adapter, &self.caller)
+    }
+
+    /// The logits after each token, as float32 `[token_ids.len(), vocabulary]`, by the kernels that generation uses.
+    pub fn logits(&self, token_ids: &[u32]) -> Result<Tensor> {
+        self.shared.engine.logits(token_ids, None, &self.caller).map(Tensor::new)
+    }
+
+    /// [`Generator::logits`] with a loaded adapter.
+    pub fn logits_with_adapter(&self, token_ids: &[u32], adapter: &str) -> Result<Tensor> {
+        let engine = &self.shared.engine;
+        engine.logits(token_ids, engine.adapter(Some(adapter))?, &self.caller).map(Tensor::new)
+    }
+
+    /// The model's tokenizer. Fails with `NotFound` if it has none, in which case prompts must be token ids.
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner).clone().map(Tokenizer)
+    }
+
+    /// What was loaded, with every default filled in.
+    pub fn info(&self) -> Info {
+        self.shared.info.clone()
+    }
+
+    /// Its requests and its KV pages as they are now. Fails once it is closed.
+    pub fn stats(&self) -> Result<Stats> {
+        self.shared.engine.stats()
+    }
+
+    /// Frees the model, even while clones and streams of it live. What is in flight stops at its next op, and it and
+    /// every later call fail with `Aborted`.
+    pub fn close(&self) {
+        self.shared.engine.close();
+        if let Err(closed) = self.shared.engine.check_open() {
+            *self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = Err(closed);
+        }
+    }
+}
+
+impl fmt::Debug for Generator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Generator").field("info", &self.shared.info).finish_non_exhaustive()
+    }
+}

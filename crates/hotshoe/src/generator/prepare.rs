@@ -1,0 +1,72 @@
+//! From what a caller gives to a request that the engine has checked.
+
+use hotshoe_engine::{Checked, Request};
+use hotshoe_models::GenerationDefaults;
+use hotshoe_tensor::{bail, ensure};
+
+use super::Generator;
+use crate::{ChatOptions, EncodeOptions, GenerateOptions, Prompt, Result, Tokenizer};
+
+impl Generator {
+    pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Checked> {
+        let engine = &self.shared.engine;
+        engine.check_open()?;
+        engine.check(Request {
+            prompt: self.encode(prompt, &options.chat)?,
+            options: &with_defaults(options.clone(), &self.shared.defaults),
+            end_tokens: &self.shared.defaults.end_tokens,
+            tokenizer: self.tokenizer().ok().as_ref().map(|tokenizer| &tokenizer.0),
+            adapter: engine.adapter(options.adapter.as_deref())?,
+        })
+    }
+
+    /// The tokens that a sequence starts with.
+    pub(super) fn encode(&self, prompt: Prompt, chat: &ChatOptions) -> Result<Vec<u32>> {
+        ensure!(
+            matches!(prompt, Prompt::Messages(_)) || *chat == ChatOptions::default(),
+            InvalidArgument,
+            "chat options, such as tools and template_args, apply to messages, but the prompt is text or token ids"
+        );
+        match prompt {
+            Prompt::Tokens(tokens) => Ok(tokens),
+            Prompt::Text(text) => self.needed_tokenizer()?.encode(&text, EncodeOptions::default()),
+            Prompt::Messages(messages) => {
+                let tokenizer = self.needed_tokenizer()?;
+                let text = tokenizer.render_chat(&messages, chat)?;
+                tokenizer.encode(&text, EncodeOptions::default().add_special_tokens(false))
+            }
+        }
+    }
+
+    /// Tokens that follow others: they have no start token, nor the space that some tokenizers open a text with.
+    pub(super) fn encode_continuation(&self, continuation: Prompt) -> Result<Vec<u32>> {
+        let text = match continuation {
+            Prompt::Tokens(tokens) => return Ok(tokens),
+            Prompt::Text(text) => text,
+            Prompt::Messages(_) => {
+                bail!(InvalidArgument, "only text or token ids can follow other tokens, not messages")
+            }
+        };
+        let tokenizer = self.needed_tokenizer()?;
+        let encode = |text: &str| tokenizer.encode(text, EncodeOptions::default().add_special_tokens(false));
+        // A tokenizer that adds the space joins a line break to no text, and one that joins it adds none.
+        let (line_break, after_it) = (encode("\n")?, encode(&format!("\n{text}"))?);
+        after_it.strip_prefix(&line_break[..]).map_or_else(|| encode(&text), |tokens| Ok(tokens.to_vec()))
+    }
+
+    fn needed_tokenizer(&self) -> Result<Tokenizer> {
+        self.tokenizer().map_err(|error| error.within("a prompt that is not token ids needs a tokenizer"))
+    }
+}
+
+/// Fills in what `options` leaves open.
+fn with_defaults(mut options: GenerateOptions, defaults: &GenerationDefaults) -> GenerateOptions {
+    options.max_tokens = options.max_tokens.or(defaults.max_tokens.map(|most| most.max(options.min_tokens)));
+    options.temperature = options.temperature.or(defaults.temperature.filter(|_| !options.searches_beams()));
+    options.top_k = options.top_k.or(defaults.top_k);
+    options.top_p = options.top_p.or(defaults.top_p);
+    options.min_p = options.min_p.or(defaults.min_p);
+    options.repetition_penalty = options.repetition_penalty.or(defaults.repetition_penalty);
+    options.no_repeat_ngram_size = options.no_repeat_ngram_size.or(defaults.no_repeat_ngram_size);
+    options
+}
