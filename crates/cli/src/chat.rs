@@ -16,7 +16,7 @@ use crate::{
     flags::{ModelFlags, OptionFlags},
     invalid,
     output::{Failure, Outcome, remark},
-    run::print_reply,
+    run::{AdapterFlag, print_reply},
 };
 
 const HELP: &str = "Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.";
@@ -26,14 +26,17 @@ pub struct Chat {
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
+    adapter: AdapterFlag,
+    #[command(flatten)]
     options: OptionFlags,
 }
 
 impl Chat {
     /// Each line of stdin is a message. On a terminal, a turn that fails does not end the conversation.
     pub fn run(self) -> Outcome {
-        let options = self.options.options()?;
+        let mut options = self.options.options()?;
         let mut generator = self.model.load()?;
+        self.adapter.apply(&generator, &mut options)?;
         if !generator.tokenizer()?.has_chat_template() && self.options.chat_template.is_none() {
             let model = self.model.model.display();
             return Err(

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::Args;
-use hotshoe::{Completion, FinishReason, Generator, Message, Prompt, Result, Stream, TokenLogprobs};
+use hotshoe::{Completion, FinishReason, GenerateOptions, Generator, Message, Prompt, Result, Stream, TokenLogprobs};
 use serde_json::{Value, json};
 
 use crate::{
@@ -23,6 +23,8 @@ const MAX_PROMPT_BYTES: usize = 16 << 20;
 pub struct Run {
     #[command(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    adapter: AdapterFlag,
     /// What to ask [default: standard input]
     prompt: Option<String>,
     /// Read the prompt from a file
@@ -41,12 +43,28 @@ pub struct Run {
     options: OptionFlags,
 }
 
+#[derive(Args)]
+pub struct AdapterFlag {
+    /// A LoRA adapter in PEFT's format: a folder or a hub id
+    #[arg(long, value_name = "PATH")]
+    adapter: Option<PathBuf>,
+}
+
+impl AdapterFlag {
+    /// Loads the adapter, if one is given, and makes `options` choose it.
+    pub fn apply(&self, generator: &Generator, options: &mut GenerateOptions) -> Result<()> {
+        let Some(path) = &self.adapter else { return Ok(()) };
+        generator.load_adapter(options.adapter.insert(path.display().to_string()), path)
+    }
+}
+
 impl Run {
     pub fn run(self) -> Outcome {
         let mut options = self.options.options()?;
         options.logprobs = self.logprobs;
         let text = self.read_prompt()?;
         let generator = self.model.load()?;
+        self.adapter.apply(&generator, &mut options)?;
         let is_chat = self.options.ask_for_chat() || (!self.raw && generator.tokenizer()?.has_chat_template());
         let prompt = match is_chat {
             true => {

@@ -1,4 +1,5 @@
-//! A language model as a module: the functions `main` and `step` over its one graph, `copy_pages`, and for an engine `sample`.
+//! A language model as a module: the functions `main` and `step` over its one graph, and `copy_pages`. An engine also
+//! gets `adapted_step`, and perhaps `sample`.
 
 use std::sync::Arc;
 
@@ -8,12 +9,13 @@ use hotshoe_runtime::{
 };
 use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, bail, ensure, error};
 
-use crate::{Limits, turns::Turns};
+use crate::{Limits, Variants, turns::Turns};
 
 /// The ordinals of the functions other than `step`, which is the second.
 const MAIN: usize = 0;
 const COPY_PAGES: usize = 2;
-const SAMPLE: usize = 3;
+const ADAPTED_STEP: usize = 3;
+const SAMPLE: usize = 4;
 
 /// A language model within one context.
 pub struct Decoder {
@@ -22,6 +24,8 @@ pub struct Decoder {
     backend: Arc<dyn Backend>,
     /// The graph [with a sampler](Graph::with_sampler) and its program, which shares the state.
     sampling: Option<(Arc<Graph>, Arc<dyn Program>)>,
+    /// The programs with adapters, which share it too.
+    variants: Option<Arc<Variants>>,
     limits: Limits,
     /// The KV cache of `step`, whose calls take turns.
     state: Turns<Box<dyn State>>,
@@ -56,6 +60,13 @@ impl Decoder {
         ]
     }
 
+    /// `adapted_step`: a `step` that also takes the id of each token's adapter.
+    pub fn adapted_function(vocabulary: usize) -> FunctionSpec {
+        let mut signature = Self::functions(vocabulary).swap_remove(1).signature;
+        signature.arguments.push(TensorSpec { name: "adapters".into(), ..signature.arguments[0].clone() });
+        FunctionSpec { name: "adapted_step".into(), signature }
+    }
+
     /// `sample`: a `step` that also takes the arguments of [`Draws`](hotshoe_graph::Draws), and gives its tokens.
     pub fn sample_function() -> FunctionSpec {
         let spec = |name: &str, dtype| TensorSpec { name: name.into(), dtype, shape: None };
@@ -76,8 +87,15 @@ impl Decoder {
             program,
             backend,
             sampling: None,
+            variants: None,
             limits,
         }
+    }
+
+    /// Lets it run the [`adapted_function`](Self::adapted_function).
+    #[must_use]
+    pub fn with_variants(self, variants: Arc<Variants>) -> Self {
+        Self { variants: Some(variants), ..self }
     }
 
     /// Lets it run the [`sample_function`](Self::sample_function).
@@ -135,6 +153,9 @@ impl Decoder {
         logits: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
+        if let Some(variants) = self.variants.as_ref().filter(|_| ordinal == ADAPTED_STEP) {
+            return self.state.take(control.checkpoint, |state| variants.run(arguments, logits, &mut **state, control));
+        }
         let program = match &self.sampling {
             Some((graph, program)) if ordinal == SAMPLE => (graph, &**program),
             _ => (&self.graph, &*self.program),

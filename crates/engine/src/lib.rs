@@ -26,6 +26,7 @@ mod scheduler;
 mod speculation;
 mod stream;
 mod turns;
+mod variants;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -42,6 +43,7 @@ pub use runner::Functions;
 pub use scheduler::Stats;
 pub use speculation::Guesses;
 pub use stream::Stream;
+pub use variants::Variants;
 
 /// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,12 +1,15 @@
 //! Calls the model's functions for one step.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, Weak},
+};
 
 use hotshoe_graph::{Draws, Step};
 use hotshoe_runtime::{Checkpoint, Context, Control, Function};
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, error};
 
-use crate::Adapter;
+use crate::{Adapter, Variants, variants::NO_ADAPTER};
 
 /// Those of a [`Decoder`](crate::Decoder) that an [`Engine`](crate::Engine) calls, and that nothing else may.
 pub struct Functions {
@@ -14,6 +17,8 @@ pub struct Functions {
     pub step: Function,
     /// `copy_pages`.
     pub copy_pages: Function,
+    /// `adapted_step` and the adapters that it knows, if the model is to take any.
+    pub adapted: Option<(Function, Weak<Variants>)>,
     /// `sample`, if tokens are to be chosen on the device.
     pub sample: Option<Function>,
     /// `main`, if [`Engine::logits`](crate::Engine::logits) are to stay on the device.
@@ -46,7 +51,20 @@ impl Runner {
     pub fn logits(&self, batch: &Batch, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
         let shape = [batch.step.logit_rows(), self.vocabulary];
         let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], &Control { checkpoint, profiles: None });
-        batch.step.with_inputs(|inputs| self.context.call_into(&self.functions.step, inputs, results, control))
+        batch.step.with_inputs(|inputs| {
+            if batch.adapters.is_empty() {
+                return self.context.call_into(&self.functions.step, inputs, results, control);
+            }
+            let (step, _) = self.functions.adapted.as_ref().ok_or_else(|| error!(Internal, "there are no adapters"))?;
+            let mut ids = vec![NO_ADAPTER; inputs[0].shape()[0]];
+            batch.adapters.iter().for_each(|(tokens, adapter)| ids[tokens.clone()].fill(adapter.id));
+            self.context.call_into(
+                step,
+                &[inputs, &[TensorView::new(&ids, inputs[0].shape())?]].concat(),
+                results,
+                control,
+            )
+        })
     }
 
     /// Runs a step, and gives what [`Sample`](hotshoe_graph::Sample) makes of each row.

@@ -14,6 +14,7 @@ use hotshoe_text::{EncodeOptions, Tokenizer};
 
 use crate::{
     Backend, CompileOptions, Context, Info, Instance, Model, Module, Policy, Progress, Settings, Speculation,
+    generator::Base,
     model::{Files, Needs},
     modules::{LanguageDefinition, onnx_files},
     progress::Report,
@@ -27,6 +28,7 @@ pub(crate) struct Loaded {
     /// With the tokenizer's end tokens added.
     pub defaults: GenerationDefaults,
     pub info: Info,
+    pub base: Base,
 }
 
 /// Opens `model`, and the draft model if the settings name one.
@@ -66,7 +68,7 @@ fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, repo
     let definition = LanguageDefinition::open_for(model, &files, settings)?;
     let options = CompileOptions::resolve(settings, &definition.facts(settings)?, &instance.backend.machine())?;
     let (limits, sampler_backend) = (definition.limits(&options), options.sampler_backend.unwrap_or(options.backend));
-    let definition = Arc::new(if sampler_backend == Backend::Gpu { definition.with_sampler() } else { definition });
+    let definition = Arc::new(definition.for_engine(sampler_backend == Backend::Gpu));
 
     let context = Context::new(&instance, &Policy::default())?;
     let module = Module(hotshoe_runtime::Module::new(definition.clone(), model.to_string(), None, None)?);
@@ -105,7 +107,8 @@ fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, repo
 
     let [cache, programs] = context.0.cache_reports(&step)?;
     let resident = module.lookup_function_by_name("main").filter(|_| options.gpu().external_tensors);
-    let functions = Functions { step, copy_pages, sample: module.lookup_function_by_name("sample"), resident };
+    let adapted = module.lookup_function_by_name("adapted_step").zip(definition.variants.get().cloned());
+    let functions = Functions { adapted, step, copy_pages, sample: module.lookup_function_by_name("sample"), resident };
     let info = Info {
         architecture: definition.architecture,
         weights: options.main_weights.unwrap_or_default(),
@@ -125,5 +128,6 @@ fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, repo
         program_cache_reason: programs.reason,
         benchmark: options.benchmark,
     };
-    Ok(Loaded { engine: Engine::new(context.0, functions, limits, guesses), tokenizer, defaults, info })
+    let base = Base::new(definition.targets.clone(), files, settings.mmap);
+    Ok(Loaded { engine: Engine::new(context.0, functions, limits, guesses), tokenizer, defaults, info, base })
 }

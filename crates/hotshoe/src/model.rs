@@ -45,6 +45,7 @@ pub(crate) enum Needs {
     Tokenizer,
     Parameters,
     Weights,
+    Adapter,
 }
 
 impl Model {
@@ -112,6 +113,7 @@ fn fetch(name: &Path, revision: Option<&str>, needs: Needs, report: Report) -> R
         Needs::Tokenizer => hub::Needs::Tokenizer,
         Needs::Parameters => hub::Needs::Parameters,
         Needs::Weights => hub::Needs::Weights,
+        Needs::Adapter => hub::Needs::Adapter,
     };
     hub::fetch(id, revision, needs, report)
 }

@@ -1,6 +1,6 @@
 //! `hs.Generator`.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use hotshoe::{Info, Prompt, Stats};
 use pyo3::{prelude::*, types::PyDict};
@@ -127,6 +127,33 @@ impl Generator {
             self.0.stats().or_raise(py)?;
         let fields = (running, waiting, used_pages, cached_pages, total_pages, steps, step_tokens, preemptions);
         crate::class(py, "Stats")?.call1(fields)
+    }
+
+    /// Loads a LoRA adapter in PEFT's format, from a folder or a hub id, for the requests that give `adapter=name`.
+    ///
+    /// An earlier adapter of that name is replaced, except in the requests and sessions that have it.
+    #[pyo3(signature = (name, path, *, revision=None))]
+    fn load_adapter(
+        &self,
+        py: Python,
+        name: &Bound<PyAny>,
+        path: &Bound<PyAny>,
+        revision: Option<&Bound<PyAny>>,
+    ) -> PyResult<()> {
+        let name = Argument::new("name", name).text()?;
+        let mut adapter = hotshoe::Model::from(
+            path.extract::<PathBuf>().map_err(|_| Argument::new("path", path).is_not("a folder or a hub id"))?,
+        );
+        if let Some(revision) = revision {
+            adapter = adapter.revision(Argument::new("revision", revision).text()?);
+        }
+        detached(py, || self.0.load_adapter(&name, adapter))
+    }
+
+    /// Takes an adapter from later requests. Its memory is freed once no request or session has it.
+    fn unload_adapter(&self, py: Python, name: &Bound<PyAny>) -> PyResult<()> {
+        let name = Argument::new("name", name).text()?;
+        detached(py, || self.0.unload_adapter(&name))
     }
 
     /// The model's tokenizer. A model that has none raises `FileNotFoundError`, and takes only token ids.

@@ -142,8 +142,13 @@ impl Fake {
         let definition = FakeDefinition(Decoder::functions(VOCABULARY), Arc::downgrade(&program), limits);
         let module = Module::new(Arc::new(definition), "fake".into(), None, None).unwrap();
         let function = |name| module.functions().find(|function| function.name() == name).unwrap();
-        let functions =
-            Functions { step: function("step"), copy_pages: function("copy_pages"), sample: None, resident: None };
+        let functions = Functions {
+            step: function("step"),
+            copy_pages: function("copy_pages"),
+            adapted: None,
+            sample: None,
+            resident: None,
+        };
         let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
         context.register(&[module], &|_, _, _| Ok(())).unwrap();
         Self { engine: Engine::new(Arc::new(context), functions, limits, guesses), program }

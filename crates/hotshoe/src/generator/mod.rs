@@ -1,5 +1,6 @@
 //! Text generation.
 
+mod adapters;
 mod info;
 mod prepare;
 mod session;
@@ -12,6 +13,7 @@ use std::{
 use hotshoe_engine::{Caller, Engine};
 use hotshoe_models::GenerationDefaults;
 
+pub(crate) use self::adapters::Base;
 pub use self::{info::Info, session::Session};
 use crate::{
     Completion, GenerateOptions, Invocation, Message, Model, Progress, Prompt, Result, Settings, Stats, Stream, Tensor,
@@ -35,6 +37,7 @@ struct Shared {
     tokenizer: Mutex<Result<hotshoe_text::Tokenizer>>,
     defaults: GenerationDefaults,
     info: Info,
+    base: Base,
 }
 
 impl Generator {
@@ -49,8 +52,8 @@ impl Generator {
         settings: &Settings,
         progress: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<Self> {
-        let Loaded { engine, tokenizer, defaults, info } = load(&model.into(), settings, progress)?;
-        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), defaults, info });
+        let Loaded { engine, tokenizer, defaults, info, base } = load(&model.into(), settings, progress)?;
+        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), defaults, info, base });
         Ok(Self { shared, caller: Caller::default() })
     }
 

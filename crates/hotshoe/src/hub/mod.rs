@@ -19,6 +19,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hotshoe_models::Lora;
 use hotshoe_tensor::{Error, ErrorKind, Result, bail, ensure, error};
 use hotshoe_text::Tokenizer;
 use serde::Deserialize;
@@ -41,6 +42,8 @@ pub enum Needs {
     Parameters,
     /// All that it takes to run.
     Weights,
+    /// A LoRA adapter in PEFT's format.
+    Adapter,
 }
 
 /// Whether `text` has the form `owner/name` or `owner/name:TAG`.
@@ -93,6 +96,12 @@ pub fn fetch(
 /// Gets the files that are needed. The weights come last, once the config is known to be one that runs.
 fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
     let repository = id.repository;
+    if needs == Needs::Adapter {
+        ensure!(id.tag.is_none(), InvalidArgument, "the id of an adapter has no tag; give just {repository}");
+        snapshot.get(Lora::CONFIG)?;
+        Lora::check_folder(snapshot.folder())?;
+        return snapshot.get(Lora::WEIGHTS).map(|_| snapshot.folder().to_owned());
+    }
     let ggufs = gguf::models(snapshot.names());
     if let Some(tag) = id.tag {
         if onnx::is_model(tag) {

@@ -2,12 +2,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
 };
 
-use hotshoe_engine::{Decoder, Limits};
+use hotshoe_engine::{Decoder, Limits, Variants};
 use hotshoe_graph::{Graph, PAGE_TOKENS, Source};
-use hotshoe_models::{GenerationDefaults, LanguageModel, check_folder};
+use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, check_folder};
 use hotshoe_params::{FileStamp, ParameterIndex};
 use hotshoe_runtime::{
     CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
@@ -23,6 +23,9 @@ const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
 pub(crate) struct LanguageDefinition {
     pub architecture: &'static str,
     pub generation: GenerationDefaults,
+    pub targets: AdapterTargets,
+    /// Those of its engine, once that has linked it.
+    pub variants: OnceLock<Weak<Variants>>,
     /// Names it in errors.
     source: String,
     graph: Arc<Graph>,
@@ -49,7 +52,8 @@ impl LanguageDefinition {
             Files::OpenGguf(_) => None,
         };
         let origin = Origin::new(path, index.files().into());
-        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy, .. } = match files {
+        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy, targets } = match files
+        {
             Files::Folder(folder) => LanguageModel::from_folder_knowing(folder, &index, &|| head_is_copy(&origin))?,
             _ => LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?,
         };
@@ -61,7 +65,20 @@ impl LanguageDefinition {
         }
         let (source, graph, index) = (model.to_string(), Arc::new(graph), Mutex::new(index));
         let functions = Decoder::functions(vocabulary);
-        Ok(Self { architecture, generation, source, graph, vocabulary, context, functions, parameters, index, origin })
+        Ok(Self {
+            architecture,
+            generation,
+            targets,
+            variants: OnceLock::new(),
+            source,
+            graph,
+            vocabulary,
+            context,
+            functions,
+            parameters,
+            index,
+            origin,
+        })
     }
 
     /// [`open`](Self::open), which asks the cache entry that `settings` would use.
@@ -77,9 +94,10 @@ impl LanguageDefinition {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds the function `sample`, which is for an engine alone.
-    pub fn with_sampler(mut self) -> Self {
-        self.functions.push(Decoder::sample_function());
+    /// Adds the functions that are for an engine alone: `adapted_step`, and `sample` if it `samples` on the device.
+    pub fn for_engine(mut self, samples: bool) -> Self {
+        self.functions.push(Decoder::adapted_function(self.vocabulary));
+        self.functions.extend(samples.then(Decoder::sample_function));
         self
     }
 
@@ -139,7 +157,12 @@ impl Definition for LanguageDefinition {
         ensure!(is_plain, InvalidArgument, "the setting speculation is for a Generator, not for a module");
         let weights = self.weights(options.weights, &supplied)?.kept_in(keepsakes);
         let program = backend.compile(self.graph.clone(), &weights, options, progress)?;
-        let decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));
+        let mut decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));
+        if self.functions.contains(&Decoder::adapted_function(self.vocabulary)) {
+            let variants = Arc::new(Variants::new(self.graph.clone(), &weights, backend.clone(), options));
+            self.variants.get_or_init(|| Arc::downgrade(&variants));
+            decoder = decoder.with_variants(variants);
+        }
         if !self.functions.contains(&Decoder::sample_function()) {
             return Ok(Box::new(decoder));
         }

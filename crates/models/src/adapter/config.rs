@@ -4,7 +4,7 @@ use hotshoe_tensor::{Result, bail};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Lora, targets::may_be_tied};
+use super::{Lora, targets::is_table};
 use crate::{
     config::{Config, MAX_SIZE, quote},
     name::Name,
@@ -82,7 +82,7 @@ impl LoraConfig {
         if let Some(key) = self.left_out_by(module) {
             bail!(Malformed, "there are tensors for `{module}`, but `{key}` in {file} leaves that module out");
         }
-        if self.ties_weights && may_be_tied(module) {
+        if self.ties_weights && is_table(module) {
             bail!(Unsupported, "`ensure_weight_tying` in {file} is true, but that is not supported for `{module}`");
         }
         let rank = first_match(&self.ranks, module).unwrap_or(self.rank);

@@ -7,10 +7,10 @@ use std::{collections::HashMap, path::Path};
 
 use hotshoe_graph::{Change, Site};
 use hotshoe_params::{LoadOptions, ParameterIndex, read_json};
-use hotshoe_tensor::{DType, Result, Tensor, bail, ensure};
+use hotshoe_tensor::{DType, Result, Tensor, bail, blocks, ensure};
 
-use self::config::LoraConfig;
 pub use self::targets::AdapterTargets;
+use self::{config::LoraConfig, targets::is_table};
 use crate::export::interleave;
 
 const PICKLED_WEIGHTS: &str = "adapter_model.bin";
@@ -19,6 +19,11 @@ const KEY_PREFIX: &str = "base_model.model.";
 /// What follows it in the keys of the down and the up factor.
 const PRODUCT_SUFFIXES: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
 const LOOKUP_SUFFIXES: [&str; 2] = [".lora_embedding_A", ".lora_embedding_B"];
+/// What follows it where `peft` saves the embedding or the head whole, as it does if the adapter changes either.
+const COPY_SUFFIXES: [&str; 2] = [".base_layer.weight", ".weight"];
+
+/// Finds a weight in the model's files.
+type Stored<'a> = &'a dyn Fn(&str) -> Result<Tensor>;
 
 /// An adapter that has been checked against a model.
 #[derive(Debug, Default)]
@@ -40,8 +45,9 @@ impl Lora {
         read_config(folder).map(drop)
     }
 
-    /// The adapter in `folder`, for the model that has these `targets`.
-    pub fn read(folder: &Path, targets: &AdapterTargets, options: &LoadOptions) -> Result<Self> {
+    /// The adapter in `folder`, for the model that has these `targets`. The model's `stored` weights are asked for only
+    /// if the adapter has a copy of one.
+    pub fn read(folder: &Path, targets: &AdapterTargets, stored: Stored, options: &LoadOptions) -> Result<Self> {
         let (config, path) = (read_config(folder)?, folder.join(Self::WEIGHTS));
         ensure!(
             path.exists() || !folder.join(PICKLED_WEIGHTS).exists(),
@@ -52,14 +58,21 @@ impl Lora {
         );
         let mut index = ParameterIndex::new();
         index.load(&path, options)?;
-        Self::fit(&config, &index, targets).map_err(|error| error.within(path.display()))
+        Self::fit(&config, &index, targets, stored).map_err(|error| error.within(path.display()))
     }
 
-    fn fit(config: &LoraConfig, index: &ParameterIndex, targets: &AdapterTargets) -> Result<Self> {
-        ensure!(!index.is_empty(), Malformed, "the file has no tensors");
+    fn fit(config: &LoraConfig, index: &ParameterIndex, targets: &AdapterTargets, stored: Stored) -> Result<Self> {
         let (mut lora, mut modules) = (Self::default(), HashMap::new());
         for key in index.keys() {
-            let module = module_of(key)?;
+            if let Some(target) =
+                module_of(key, &COPY_SUFFIXES).filter(|module| is_table(module)).and_then(|module| targets.find(module))
+            {
+                check_copy(key, &index.tensor(key)?, stored(&target.key))?;
+                continue;
+            }
+            let Some(module) = module_of(key, &[PRODUCT_SUFFIXES, LOOKUP_SUFFIXES].concat()) else {
+                bail!(Unsupported, "the tensor `{key}` is no LoRA factor, as `{KEY_PREFIX}MODULE.lora_A.weight` is")
+            };
             let Some(target) = targets.find(module) else {
                 bail!(Malformed, "the tensor `{key}` is for `{module}`, but the model has no such matrix")
             };
@@ -85,6 +98,7 @@ impl Lora {
             lora.tensors.extend([(down_key.clone(), down), (up_key.clone(), up)]);
             lora.changes.insert(target.site, Change { down: down_key, up: up_key, rank, scale });
         }
+        ensure!(!lora.changes.is_empty(), Malformed, "the file has no LoRA factors");
         Ok(lora)
     }
 }
@@ -93,21 +107,34 @@ fn read_config(folder: &Path) -> Result<LoraConfig> {
     LoraConfig::read(&read_json(&folder.join(Lora::CONFIG))?).map_err(|error| error.within(folder.display()))
 }
 
-/// The module of which `key` names a factor.
-fn module_of(key: &str) -> Result<&str> {
-    let mut suffixes = PRODUCT_SUFFIXES.iter().chain(&LOOKUP_SUFFIXES);
-    if let Some(module) = suffixes.find_map(|suffix| key.strip_prefix(KEY_PREFIX)?.strip_suffix(suffix)) {
-        return Ok(module);
-    }
-    let is_table =
-        [".base_layer.weight", ".embed_tokens.weight", ".lm_head.weight"].iter().any(|end| key.ends_with(end));
+fn module_of<'a>(key: &'a str, suffixes: &[&str]) -> Option<&'a str> {
+    suffixes.iter().find_map(|suffix| key.strip_prefix(KEY_PREFIX)?.strip_suffix(suffix))
+}
+
+/// `peft` would put `copy` in the place of the model's `own` matrix, so they must have the same values.
+fn check_copy(key: &str, copy: &Tensor, own: Result<Tensor>) -> Result<()> {
     ensure!(
-        !is_table,
+        own.and_then(|own| have_same_values(copy, &own)).unwrap_or(false),
         Unsupported,
-        "the tensor `{key}` would replace a matrix of the model; if training left that as it was, save the adapter \
-         with save_embedding_layers=False"
+        "the tensor `{key}` would replace a matrix of the model, and the model's files do not hold the same values; \
+         if training left it as it was, save the adapter with save_embedding_layers=False"
     );
-    bail!(Unsupported, "the tensor `{key}` is no LoRA factor, such as `{KEY_PREFIX}MODULE{}`", PRODUCT_SUFFIXES[0])
+    Ok(())
+}
+
+fn have_same_values(a: &Tensor, b: &Tensor) -> Result<bool> {
+    let (&[rows, width], true) = (a.shape(), a.shape() == b.shape()) else { return Ok(false) };
+    let mut values = [vec![0.0; width], vec![0.0; width]];
+    for row in 0..rows {
+        for (matrix, values) in [a, b].into_iter().zip(&mut values) {
+            let row_bytes = matrix.byte_len() / rows;
+            blocks::decode(matrix.dtype(), &matrix.bytes()?[row * row_bytes..][..row_bytes], values)?;
+        }
+        if values[0] != values[1] {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn factor(index: &ParameterIndex, key: &str, shape: [usize; 2]) -> Result<Tensor> {

@@ -15,8 +15,10 @@ const HEAD: &str = "lm_head";
 #[derive(Clone, Debug)]
 pub struct AdapterTargets(HashMap<String, Target>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Target {
+    /// That of the matrix in the model's files.
+    pub key: String,
     pub site: Site,
     pub inputs: usize,
     pub outputs: usize,
@@ -36,7 +38,8 @@ impl AdapterTargets {
                     continue;
                 };
                 let interleaved_head = interleaved.get(name.key.as_str()).copied();
-                let product = Target { site: Site::Product(id), inputs: columns, outputs: rows, interleaved_head };
+                let (key, site) = (name.key.clone(), Site::Product(id));
+                let product = Target { key, site, inputs: columns, outputs: rows, interleaved_head };
                 let (module, target) = match node.op {
                     Op::Embedding { .. } => {
                         (EMBEDDING, Target { site: Site::Lookup(id), inputs: rows, outputs: columns, ..product })
@@ -50,8 +53,8 @@ impl AdapterTargets {
         Ok(Self(targets))
     }
 
-    pub(super) fn find(&self, module: &str) -> Option<Target> {
-        self.0.get(within_body(module)).copied()
+    pub(super) fn find(&self, module: &str) -> Option<&Target> {
+        self.0.get(within_body(module))
     }
 }
 
@@ -60,7 +63,7 @@ fn within_body(module: &str) -> &str {
     module.strip_prefix("model.").unwrap_or(module)
 }
 
-/// Whether a tied model shares this module's matrix.
-pub(super) fn may_be_tied(module: &str) -> bool {
+/// Whether this is the embedding or the head.
+pub(super) fn is_table(module: &str) -> bool {
     [EMBEDDING, HEAD].contains(&within_body(module))
 }
