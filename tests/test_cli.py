@@ -148,7 +148,7 @@ def test_json_holds_the_whole_completion(hotshoe, folder, model, byte_tokenizer)
         "top": [[expected.argmax().item(), pytest.approx(expected.max().item(), abs=1e-4)]],
     }
     usage = {"prompt_tokens": 2, "completion_tokens": 3, "cached_tokens": 0}
-    assert found == {"text": "", "token_ids": [dash] * 3, "finish_reason": "stop", "usage": usage}
+    assert found == {"text": "", "reasoning": None, "token_ids": [dash] * 3, "finish_reason": "stop", "usage": usage}
 
 
 def test_chat_remembers_the_conversation_until_it_is_cleared(hotshoe, folder, continuation):

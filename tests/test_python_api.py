@@ -99,7 +99,8 @@ def test_chat_options_reach_the_template(g):
     template = "{{ messages | length }}{{ tools[0].name }}{{ mood }}{{ add_generation_prompt }}"
     keywords = {"chat_template": template, "tools": [{"name": "f"}], "template_args": {"mood": "é"}}
     assert g.tokenizer.render_chat(messages, add_generation_prompt=False, **keywords) == "2féFalse"
-    assert g.chat(messages, max_tokens=4, **keywords).token_ids == g.generate("2féTrue", max_tokens=4).token_ids
+    reply = g.chat(messages, max_tokens=4, tool_choice="none", **keywords)
+    assert reply.token_ids == g.generate("2féTrue", max_tokens=4).token_ids
 
 
 def test_a_model_may_be_a_path_a_file_or_a_descriptor(model, tmp_path):

@@ -1,7 +1,7 @@
 """Runs language models inside your process, from the files that you already have. Start with `Generator`."""
 
 from . import _awaiting
-from ._completion import Chunk, Completion, TokenLogprobs, Usage
+from ._completion import Chunk, Completion, TokenLogprobs, ToolCall, Usage
 from ._device import Device, DeviceInfo
 from ._dtype import DType
 from ._errors import (
@@ -99,6 +99,7 @@ __all__ = [
     "TimedOutError",
     "TokenLogprobs",
     "Tokenizer",
+    "ToolCall",
     "UnavailableError",
     "UnsupportedError",
     "Usage",

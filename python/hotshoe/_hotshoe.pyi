@@ -51,6 +51,9 @@ class _OpenFile(Protocol):
 class _PydanticModel(Protocol):
     def model_dump(self) -> dict[str, Any]: ...
 
+class _HasSchema(Protocol):
+    def model_json_schema(self) -> dict[str, Any]: ...
+
 _Model: TypeAlias = str | os.PathLike[str] | _OpenFile | int
 _Objects: TypeAlias = Sequence[Mapping[str, Any] | _PydanticModel]
 _TokenIds: TypeAlias = Iterable[SupportsIndex]
@@ -110,6 +113,11 @@ class _Options(_ScoreOptions, total=False):
     n: int | None
     beam_size: int | None
     length_penalty: float | None
+    json_schema: Mapping[str, Any] | str | _HasSchema | None
+    regex: str | None
+    grammar: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
     truncate: bool | None
 
 class _Info(TypedDict):

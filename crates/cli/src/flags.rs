@@ -14,7 +14,7 @@ use hotshoe::{
     Activations, Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights,
 };
 
-use crate::{ProgressDisplay, gpu_flags::GpuFlags, output::remark};
+use crate::{ProgressDisplay, gpu_flags::GpuFlags, input::text_or_file, output::remark};
 
 const SETTINGS: &str = "Settings";
 const OPTIONS: &str = "Generation (defaults come from the model, else greedy)";
@@ -201,6 +201,15 @@ pub struct OptionFlags {
     /// Divide a beam's log-probability by its length to this power [default: 1]
     #[arg(long, help_heading = OPTIONS, value_name = "X", allow_negative_numbers = true)]
     length_penalty: Option<f32>,
+    /// Reply in JSON that fits this schema; @FILE reads it from a file
+    #[arg(long, help_heading = OPTIONS, value_name = "JSON", group = "constraint")]
+    json_schema: Option<String>,
+    /// Reply with a whole match of this regular expression
+    #[arg(long, help_heading = OPTIONS, value_name = "REGEX", group = "constraint", allow_hyphen_values = true)]
+    regex: Option<String>,
+    /// Reply as this Lark grammar allows; @FILE reads it from a file
+    #[arg(long, help_heading = OPTIONS, value_name = "LARK", group = "constraint")]
+    grammar: Option<String>,
     /// Drop the start of a prompt that is too long, rather than fail
     #[arg(long, help_heading = OPTIONS)]
     truncate: bool,
@@ -234,6 +243,9 @@ impl OptionFlags {
         options.no_repeat_ngram_size = self.no_repeat_ngram_size;
         options.beam_size = self.beam_size;
         options.length_penalty = self.length_penalty;
+        options.json_schema = self.json_schema.as_deref().map(text_or_file).transpose()?;
+        options.regex.clone_from(&self.regex);
+        options.grammar = self.grammar.as_deref().map(text_or_file).transpose()?;
         options.truncate = self.truncate;
         options.chat = self.chat_template.iter().fold(options.chat, ChatOptions::chat_template);
         if let Some(json) = &self.template_args {

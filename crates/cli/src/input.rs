@@ -9,6 +9,7 @@ use std::{
 use hotshoe::{Error, ErrorKind, Result};
 
 const BLOCK_BYTES: u64 = 1 << 16;
+const MAX_FLAG_BYTES: usize = 1 << 20;
 
 pub struct TextReader {
     name: PathBuf,
@@ -54,6 +55,19 @@ impl TextReader {
         self.offset += self.held.drain(..valid.len()).len();
         Ok(more)
     }
+}
+
+/// The value of a flag, or the text of the file that it names after an `@`.
+pub fn text_or_file(value: &str) -> Result<String> {
+    let Some(path) = value.strip_prefix('@').map(Path::new) else { return Ok(value.to_owned()) };
+    let (mut reader, mut text) = (TextReader::open(Some(path))?, String::new());
+    while reader.read_block(&mut text)? {
+        if text.len() > MAX_FLAG_BYTES {
+            let message = format!("{} holds over {MAX_FLAG_BYTES} bytes, which is too long for a flag", path.display());
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+    }
+    Ok(text)
 }
 
 #[cfg(test)]

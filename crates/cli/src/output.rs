@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     path::Path,
 };
 
@@ -34,6 +34,14 @@ pub fn write(text: impl Display) -> Outcome {
 
 pub fn write_line(text: impl Display) -> Outcome {
     write(format_args!("{text}\n"))
+}
+
+/// Writes to stderr, if that is open, and dimly on a terminal.
+pub fn aside(text: &str) {
+    let mut stderr = io::stderr();
+    let is_styled = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let (dim, normal) = if is_styled { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
+    write!(stderr, "{dim}{text}{normal}").ok();
 }
 
 /// Writes a line to stderr, if that is open.

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IsTerminal},
+    mem,
     path::PathBuf,
 };
 
@@ -13,7 +14,7 @@ use crate::{
     flags::{ModelFlags, OptionFlags},
     input::TextReader,
     invalid,
-    output::{Outcome, remark, write, write_line},
+    output::{Outcome, aside, remark, write, write_line},
 };
 
 /// Far more than any context holds, and little enough that a wrong file is refused at once.
@@ -101,14 +102,25 @@ impl Run {
 }
 
 /// Prints a reply as it comes, and ends its line. `text` receives what was printed, even if the stream fails.
+/// Reasoning is not the result, so it goes to stderr, with a blank line after it.
 pub fn print_reply(generator: &Generator, stream: Stream, text: &mut String) -> Outcome {
-    let mut ending = Ok(None);
+    let (mut ending, mut is_reasoning) = (Ok(None), false);
     for chunk in stream {
         if let Ok(chunk) = &chunk {
+            if !chunk.reasoning.is_empty() {
+                aside(&chunk.reasoning);
+                is_reasoning = true;
+            }
+            if !chunk.text.is_empty() && mem::take(&mut is_reasoning) {
+                remark("\n");
+            }
             write(&chunk.text)?;
             text.push_str(&chunk.text);
         }
         ending = chunk.map(|chunk| chunk.completion);
+    }
+    if is_reasoning {
+        remark("");
     }
     if ending.is_ok() || !text.is_empty() {
         write("\n")?;
@@ -127,6 +139,7 @@ fn to_json(completion: &Completion) -> Value {
     let entry = |entry: &TokenLogprobs| json!({"token_id": entry.token_id, "logprob": entry.logprob, "top": entry.top});
     json!({
         "text": completion.text,
+        "reasoning": completion.reasoning,
         "token_ids": completion.token_ids,
         "finish_reason": completion.finish_reason.name(),
         "logprobs": completion.logprobs.as_ref().map(|entries| entries.iter().map(entry).collect::<Vec<_>>()),

@@ -2,12 +2,19 @@
 
 use std::fmt;
 
+use hotshoe_text::ToolCall;
+
 /// A finished reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Completion {
-    /// The reply, without the end token or stop string that ended it. Empty if the model has no tokenizer.
+    /// The reply, without its reasoning and tool calls, or the end token or stop string that ended it. Empty if the
+    /// model has no tokenizer.
     pub text: String,
+    /// The reasoning that a chat reply began with, if any.
+    pub reasoning: Option<String>,
+    /// The calls that a chat reply made, in order.
+    pub tool_calls: Vec<ToolCall>,
     /// Every generated token, including the one that ended the reply.
     pub token_ids: Vec<u32>,
     /// Why the reply ended.
@@ -28,8 +35,12 @@ pub struct Completion {
 pub struct Chunk {
     /// Which of the `n` replies it belongs to.
     pub index: usize,
-    /// The new text. It is empty while a character is incomplete or a stop string may be starting.
+    /// The new text. It is empty while a character is incomplete or a stop string, marker or call may be starting.
     pub text: String,
+    /// The new reasoning.
+    pub reasoning: String,
+    /// The calls that are now complete. Each comes once, whole.
+    pub tool_calls: Vec<ToolCall>,
     /// The new tokens.
     pub token_ids: Vec<u32>,
     /// An entry for each of `token_ids`, if the `logprobs` option was given.
@@ -44,10 +55,12 @@ pub struct Chunk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FinishReason {
-    /// The model wrote an end token or a stop string.
+    /// The model wrote an end token or a stop string, or all that its constraint allows.
     Stop,
     /// The reply reached `max_tokens` or the end of the context.
     Length,
+    /// As for `Stop`, but the reply has tool calls.
+    ToolCalls,
 }
 
 impl FinishReason {
@@ -56,6 +69,7 @@ impl FinishReason {
         match self {
             Self::Stop => "stop",
             Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
         }
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use hotshoe_tensor::{Result, ensure, error};
 use hotshoe_text::ChatOptions;
 
+use crate::Pattern;
+
 /// The most replies, and the most beams, of one request.
 const MOST_LANES: usize = 256;
 
@@ -51,11 +53,17 @@ pub struct GenerateOptions {
     pub beam_size: Option<usize>,
     /// A beam's log-probability is divided by its length to this power, which is 1 by default.
     pub length_penalty: Option<f32>,
+    /// A JSON schema, as JSON text, that the reply's text must fit.
+    pub json_schema: Option<String>,
+    /// A regular expression that all of the reply's text must match.
+    pub regex: Option<String>,
+    /// A Lark grammar, in `llguidance`'s dialect, that the reply's text must follow.
+    pub grammar: Option<String>,
     /// The name of a loaded adapter.
     pub adapter: Option<String>,
     /// Drops the start of a prompt that leaves no room for the reply, rather than refusing it.
     pub truncate: bool,
-    /// How messages are rendered into a prompt.
+    /// How messages are rendered into a prompt, and which tools the reply may call.
     pub chat: ChatOptions,
 }
 
@@ -84,6 +92,24 @@ impl GenerateOptions {
     #[must_use]
     pub fn adapter(self, adapter: impl Into<String>) -> Self {
         Self { adapter: Some(adapter.into()), ..self }
+    }
+
+    /// Sets [`json_schema`](field@Self::json_schema).
+    #[must_use]
+    pub fn json_schema(self, json_schema: impl Into<String>) -> Self {
+        Self { json_schema: Some(json_schema.into()), ..self }
+    }
+
+    /// Sets [`regex`](field@Self::regex).
+    #[must_use]
+    pub fn regex(self, regex: impl Into<String>) -> Self {
+        Self { regex: Some(regex.into()), ..self }
+    }
+
+    /// Sets [`grammar`](field@Self::grammar).
+    #[must_use]
+    pub fn grammar(self, grammar: impl Into<String>) -> Self {
+        Self { grammar: Some(grammar.into()), ..self }
     }
 
     /// Sets [`stop`](field@Self::stop).
@@ -122,7 +148,14 @@ impl GenerateOptions {
         let has_empty_stop = self.stop.iter().any(String::is_empty);
         ensure!(!has_empty_stop, InvalidArgument, "stop holds an empty string, but each must have a character");
         check("length_penalty", self.length_penalty, "finite", f32::is_finite)?;
+        self.pattern()?;
         self.validate_beams()
+    }
+
+    /// The one of `json_schema`, `regex` and `grammar` that is given.
+    #[doc(hidden)]
+    pub fn pattern(&self) -> Result<Option<Pattern<'_>>> {
+        Pattern::one_of(self.json_schema.as_deref(), self.regex.as_deref(), self.grammar.as_deref())
     }
 
     /// Whether the reply is searched for, and not sampled.

@@ -4,10 +4,10 @@ use std::sync::{Arc, mpsc};
 
 use hotshoe_runtime::Invocation;
 use hotshoe_tensor::{Result, bail, ensure};
-use hotshoe_text::Tokenizer;
+use hotshoe_text::{ReplyFormat, Tokenizer};
 
 use crate::{
-    Adapter, Caller, Completion, Engine, GenerateOptions, Stream,
+    Adapter, Caller, Completion, Engine, GenerateOptions, Matcher, Stream,
     engine::POLL,
     jobs::{Beams, Generates, Sampling},
     stream::Outlet,
@@ -25,6 +25,25 @@ pub struct Request<'a> {
     pub tokenizer: Option<&'a Tokenizer>,
     /// The one that the options name.
     pub adapter: Option<Arc<Adapter>>,
+    /// The parts that the reply is sorted into.
+    pub format: ReplyFormat,
+    /// The constraint that the options and the format put on the reply.
+    pub matcher: Option<Matcher>,
+}
+
+impl<'a> Request<'a> {
+    /// A request for token ids alone, which no token ends.
+    pub fn new(prompt: Vec<u32>, options: &'a GenerateOptions) -> Self {
+        Self {
+            prompt,
+            options,
+            end_tokens: &[],
+            tokenizer: None,
+            adapter: None,
+            format: ReplyFormat::default(),
+            matcher: None,
+        }
+    }
 }
 
 /// A request that is fit to run, and has not started.
@@ -61,6 +80,7 @@ impl Engine {
 
         if options.ignore_eos {
             request.end_tokens = &[];
+            request.matcher = request.matcher.map(Matcher::without_end_tokens);
         }
         let candidates = tokenizer.map_or(vocabulary, Tokenizer::unpadded_size).min(vocabulary);
         let max_tokens = options.max_tokens.unwrap_or(context).min(context - prompt_tokens);

@@ -63,6 +63,5 @@ fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
 /// The draft model's own prefix reuse keeps its state from one guess to the next.
 fn draft(engine: &Arc<Engine>, tokens: &[u32], count: usize) -> Result<Invocation<Completion>> {
     let options = &GenerateOptions::default().max_tokens(count);
-    let request = Request { prompt: tokens.to_vec(), options, end_tokens: &[], tokenizer: None, adapter: None };
-    engine.check(request)?.submit(&Caller::default())
+    engine.check(Request::new(tokens.to_vec(), options))?.submit(&Caller::default())
 }

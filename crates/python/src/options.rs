@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use hotshoe::{ChatOptions, GenerateOptions};
+use hotshoe::{ChatOptions, GenerateOptions, ToolChoice};
 use pyo3::{
     prelude::*,
     types::{PyDict, PyMapping, PyString},
@@ -32,9 +32,14 @@ const OPTIONS: &[&str] = &[
     "n",
     "beam_size",
     "length_penalty",
+    "json_schema",
+    "regex",
+    "grammar",
     "adapter",
     "truncate",
     "tools",
+    "tool_choice",
+    "parallel_tool_calls",
     "add_generation_prompt",
     "chat_template",
     "template_args",
@@ -75,6 +80,9 @@ fn read_options(keywords: Option<&Bound<PyDict>>, known: &[&str]) -> PyResult<Ge
             "n" => options.n = Some(option.count()?),
             "beam_size" => options.beam_size = Some(option.count()?),
             "length_penalty" => options.length_penalty = Some(option.number()?),
+            "json_schema" => options.json_schema = Some(json_schema(option)?),
+            "regex" => options.regex = Some(option.text()?),
+            "grammar" => options.grammar = Some(option.text()?),
             "adapter" => options.adapter = Some(option.text()?),
             "truncate" => options.truncate = option.flag()?,
             _ => options.chat = with_chat_option(mem::take(&mut options.chat), option)?,
@@ -87,9 +95,22 @@ fn read_options(keywords: Option<&Bound<PyDict>>, known: &[&str]) -> PyResult<Ge
 pub fn with_chat_option(chat: ChatOptions, option: Argument) -> PyResult<ChatOptions> {
     match option.name {
         "tools" => chat.tools_json(&option.json()?).or_raise(option.py()),
+        "tool_choice" => Ok(chat.tool_choice(ToolChoice::from_json(&option.json()?).or_raise(option.py())?)),
+        "parallel_tool_calls" => Ok(chat.parallel_tool_calls(option.flag()?)),
         "add_generation_prompt" => Ok(chat.add_generation_prompt(option.flag()?)),
         "chat_template" => Ok(chat.chat_template(option.text()?)),
         _ => chat.template_args_json(&option.json()?).or_raise(option.py()),
+    }
+}
+
+/// From JSON text, a class such as a Pydantic model, or plain data.
+fn json_schema(option: Argument) -> PyResult<String> {
+    if option.value.is_instance_of::<PyString>() {
+        option.text()
+    } else if option.value.hasattr("model_json_schema")? {
+        Argument::new(option.name, &option.value.call_method0("model_json_schema")?).json()
+    } else {
+        option.json()
     }
 }
 

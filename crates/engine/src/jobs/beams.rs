@@ -4,7 +4,7 @@ use hotshoe_tensor::{Result, ensure};
 
 use super::{Generates, Gives, Job, Reply, Rows};
 use crate::{
-    Completion, Request, TokenLogprobs,
+    Completion, Matcher, Request, TokenLogprobs,
     lane::Lane,
     sampler::{Continuation, NONE_LEFT, Sampler},
     stream::Outlet,
@@ -32,8 +32,16 @@ pub(crate) struct Beams {
 struct Hypothesis {
     tokens: Vec<u32>,
     logprobs: Vec<TokenLogprobs>,
+    matcher: Option<Matcher>,
     /// The sum of its log-probabilities after penalties; once it has ended, divided by the power of its length.
     score: f32,
+}
+
+impl Hypothesis {
+    /// Whether a constraint lets nothing follow it.
+    fn is_complete(&self) -> bool {
+        self.matcher.as_ref().is_some_and(Matcher::is_finished)
+    }
 }
 
 impl Beams {
@@ -45,7 +53,7 @@ impl Beams {
         lanes[0].restart(prompt.clone());
         Ok(Self {
             lanes,
-            open: vec![Hypothesis::default()],
+            open: vec![Hypothesis { matcher: request.matcher.clone(), ..Hypothesis::default() }],
             ended: Vec::new(),
             found: Vec::new(),
             sampler: Sampler::new(options, candidates, prompt.len(), end_tokens)?,
@@ -59,24 +67,22 @@ impl Beams {
     }
 
     /// Makes the best of what was found the open beams. One that ends counts only if it would have been among them.
-    fn advance(&mut self) {
+    fn advance(&mut self) -> Result<()> {
         let (size, length) = (self.lanes.len(), self.open[0].tokens.len() + 1);
         let (earlier, divisor) = (std::mem::take(&mut self.open), (length as f32).powf(self.length_penalty));
         self.found.sort_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1)));
         for (rank, (score, beam, next)) in self.found.drain(..).enumerate() {
-            let ends = length == self.max_tokens || self.end_tokens.contains(&next.token);
-            let (list, score, has_room) = match ends {
-                true => (&mut self.ended, score / divisor, rank < size),
-                false => {
-                    let has_room = self.open.len() < size;
-                    (&mut self.open, score, has_room)
-                }
-            };
-            if has_room {
-                let Hypothesis { mut tokens, mut logprobs, .. } = earlier[beam].clone();
-                tokens.push(next.token);
-                logprobs.extend(next.logprobs);
-                list.push(Hypothesis { tokens, logprobs, score });
+            if rank >= size && self.open.len() == size {
+                break;
+            }
+            let mut longer = Hypothesis { score, ..earlier[beam].clone() };
+            longer.tokens.push(next.token);
+            longer.logprobs.extend(next.logprobs);
+            longer.matcher.as_mut().map_or(Ok(()), |matcher| matcher.advance(next.token))?;
+            if length < self.max_tokens && !self.end_tokens.contains(&next.token) && !longer.is_complete() {
+                self.open.push(longer);
+            } else if rank < size {
+                self.ended.push(Hypothesis { score: score / divisor, ..longer });
             }
         }
         self.ended.sort_by(|one, other| other.score.total_cmp(&one.score));
@@ -85,6 +91,7 @@ impl Beams {
         if self.open.first().is_some_and(|best| best.score / divisor <= worst) {
             self.open.clear();
         }
+        Ok(())
     }
 }
 
@@ -97,7 +104,8 @@ impl Job for Beams {
         // Enough to fill every beam from this one, even if each end token is among them.
         let (count, lane) = (self.lanes.len() + self.end_tokens.len(), &mut self.lanes[beam]);
         for logits in rows.logits()? {
-            let found = self.sampler.continuations(&lane.tokens, logits, count)?.into_iter();
+            let found =
+                self.sampler.continuations(&lane.tokens, self.open[beam].matcher.as_ref(), logits, count)?.into_iter();
             self.found.extend(found.map(|next| (self.open[beam].score + next.score, beam, next)));
         }
         lane.rest();
@@ -106,7 +114,7 @@ impl Job for Beams {
 
     fn after_step(&mut self) -> Result<()> {
         if !self.lanes.iter().any(Lane::is_active) {
-            self.advance();
+            self.advance()?;
             for (lane, beam) in self.lanes.iter_mut().zip(&self.open) {
                 lane.restart([&self.prompt[..], &beam.tokens].concat());
             }
@@ -120,7 +128,11 @@ impl Gives<Completion> for Beams {
         ensure!(self.ended.len() >= self.replies.len(), InvalidArgument, "{NONE_LEFT}");
         for (index, (reply, best)) in self.replies.iter_mut().zip(&self.ended).enumerate() {
             for (place, &token) in best.tokens.iter().enumerate() {
-                self.outlet.send(reply.push(index, Some(token), best.logprobs.get(place).cloned())?);
+                let is_complete = place + 1 == best.tokens.len() && best.is_complete();
+                self.outlet.send(reply.push(index, Some(token), best.logprobs.get(place).cloned(), is_complete)?);
+                if reply.has_ended() {
+                    break;
+                }
             }
         }
         let scores = self.ended.iter().map(|best| Some(best.score));

@@ -1,12 +1,12 @@
-//! One reply as it grows: its tokens become text, until something ends it.
+//! One reply as it grows: its tokens become text, reasoning and calls, until something ends it.
 
 use hotshoe_tensor::Result;
-use hotshoe_text::TextStream;
+use hotshoe_text::{Reply as Parts, ReplyStream, TextStream};
 
 use crate::{Chunk, Completion, FinishReason, Request, TokenLogprobs, Usage};
 
 pub(crate) struct Reply {
-    text_stream: Option<TextStream>,
+    stream: Option<ReplyStream>,
     end_tokens: Vec<u32>,
     max_tokens: usize,
     /// What has been written. Its reason for finishing holds only once `has_ended`.
@@ -17,10 +17,15 @@ pub(crate) struct Reply {
 impl Reply {
     /// A reply to a checked request, of at most `max_tokens`.
     pub fn new(request: &Request, max_tokens: usize) -> Self {
-        let Request { prompt, options, end_tokens, tokenizer, .. } = request;
-        let text_stream = |tokenizer| TextStream::new(tokenizer, prompt, &options.stop).min_tokens(options.min_tokens);
+        let Request { prompt, options, end_tokens, tokenizer, format, matcher, .. } = request;
+        let stream = tokenizer.map(|tokenizer| {
+            let text = TextStream::new(tokenizer, prompt, &options.stop).min_tokens(options.min_tokens);
+            ReplyStream::new(if matcher.is_some() { text.verbatim() } else { text }, prompt, format)
+        });
         let written = Completion {
             text: String::new(),
+            reasoning: None,
+            tool_calls: Vec::new(),
             token_ids: Vec::new(),
             finish_reason: FinishReason::Length,
             logprobs: options.logprobs.map(|_| Vec::new()),
@@ -28,13 +33,7 @@ impl Reply {
             score: None,
             candidates: Vec::new(),
         };
-        Self {
-            text_stream: tokenizer.map(text_stream),
-            end_tokens: end_tokens.to_vec(),
-            max_tokens,
-            written,
-            has_ended: false,
-        }
+        Self { stream, end_tokens: end_tokens.to_vec(), max_tokens, written, has_ended: false }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -42,31 +41,53 @@ impl Reply {
     }
 
     /// Adds a token, and gives what that adds to candidate `index` of a stream. A reply of no tokens is pushed `None`.
-    pub fn push(&mut self, index: usize, token: Option<u32>, logprobs: Option<TokenLogprobs>) -> Result<Chunk> {
+    /// `is_complete` says that its constraint lets nothing follow the token.
+    pub fn push(
+        &mut self,
+        index: usize,
+        token: Option<u32>,
+        logprobs: Option<TokenLogprobs>,
+        is_complete: bool,
+    ) -> Result<Chunk> {
         let met_end_token = token.is_some_and(|token| self.end_tokens.contains(&token));
         self.written.token_ids.extend(token);
-        self.has_ended = met_end_token || self.written.token_ids.len() == self.max_tokens;
-        let (mut text, mut met_stop_string) = (String::new(), false);
-        if let Some(text_stream) = &mut self.text_stream {
+        let is_full = self.written.token_ids.len() == self.max_tokens;
+        let (mut parts, mut stopped) = (Parts::default(), met_end_token || is_complete);
+        if let Some(stream) = &mut self.stream {
             if let Some(token) = token.filter(|_| !met_end_token) {
-                text = text_stream.push(token)?;
+                parts = stream.push(token)?;
             }
-            self.has_ended |= text_stream.stopped();
-            if self.has_ended {
-                text += &text_stream.finish();
+            if stopped || is_full || stream.stopped() {
+                parts.append(&stream.finish(!stopped));
             }
-            met_stop_string = text_stream.stopped();
+            stopped |= stream.stopped();
         }
+        let Parts { text, reasoning, tool_calls } = parts;
         self.written.text += &text;
-        if met_end_token || met_stop_string {
-            self.written.finish_reason = FinishReason::Stop;
+        if !reasoning.is_empty() {
+            self.written.reasoning.get_or_insert_default().push_str(&reasoning);
+        }
+        self.written.tool_calls.extend_from_slice(&tool_calls);
+        self.has_ended = stopped || is_full;
+        if stopped {
+            let has_calls = !self.written.tool_calls.is_empty();
+            self.written.finish_reason = if has_calls { FinishReason::ToolCalls } else { FinishReason::Stop };
         }
         let logprobs = self.written.logprobs.as_mut().map(|all| {
             all.extend(logprobs.clone());
             Vec::from_iter(logprobs)
         });
         let finish_reason = self.has_ended.then_some(self.written.finish_reason);
-        Ok(Chunk { index, text, token_ids: Vec::from_iter(token), logprobs, finish_reason, completion: None })
+        Ok(Chunk {
+            index,
+            text,
+            reasoning,
+            tool_calls,
+            token_ids: Vec::from_iter(token),
+            logprobs,
+            finish_reason,
+            completion: None,
+        })
     }
 
     /// The first of `replies`, with all of them as its candidates and their tokens in its usage.

@@ -5,7 +5,8 @@ use hotshoe_tensor::Result;
 
 use super::{Generates, Gives, Job, Reply, Rows};
 use crate::{
-    Completion, Request, TokenLogprobs, lane::Lane, sampler::Sampler, speculation::FIRST_STRIDE, stream::Outlet,
+    Completion, Matcher, Request, TokenLogprobs, lane::Lane, sampler::Sampler, speculation::FIRST_STRIDE,
+    stream::Outlet,
 };
 
 pub(crate) struct Sampling {
@@ -21,7 +22,8 @@ impl Sampling {
         let (mut options, prompt) = (request.options.clone(), &request.prompt);
         let mut job = Self { lanes: Vec::new(), writers: Vec::new(), outlet: Outlet::default() };
         for _ in 0..options.n.unwrap_or(1) {
-            let sampler = Sampler::new(&options, candidates, prompt.len(), request.end_tokens)?;
+            let mut sampler = Sampler::new(&options, candidates, prompt.len(), request.end_tokens)?;
+            sampler.matcher.clone_from(&request.matcher);
             job.writers.push((sampler, Reply::new(request, max_tokens)));
             let lane = Lane::new(prompt.clone(), request.adapter.clone());
             job.lanes.push(Lane { stride: FIRST_STRIDE, limit: prompt.len() + max_tokens, ..lane });
@@ -33,9 +35,10 @@ impl Sampling {
 
     /// Writes the token that is chosen from one row. Tells whether it was guessed, so that the next row is right too.
     fn write(&mut self, index: usize, row: usize, (token, logprobs): (u32, Option<TokenLogprobs>)) -> Result<bool> {
-        let (lane, (_, reply)) = (&mut self.lanes[index], &mut self.writers[index]);
+        let (lane, (sampler, reply)) = (&mut self.lanes[index], &mut self.writers[index]);
         lane.push(token);
-        self.outlet.send(reply.push(index, Some(token), logprobs)?);
+        let is_complete = sampler.matcher.as_ref().is_some_and(Matcher::is_finished);
+        self.outlet.send(reply.push(index, Some(token), logprobs, is_complete)?);
         if reply.has_ended() {
             lane.rest();
         }
@@ -74,7 +77,7 @@ impl Job for Sampling {
 impl Gives<Completion> for Sampling {
     fn give(mut self: Box<Self>) -> Result<Completion> {
         for (index, (_, reply)) in self.writers.iter_mut().enumerate().filter(|(_, (_, reply))| !reply.has_ended()) {
-            self.outlet.send(reply.push(index, None, None)?);
+            self.outlet.send(reply.push(index, None, None, false)?);
         }
         let cached_tokens = self.lanes[0].reused.unwrap_or(0);
         Ok(Reply::gather(self.writers.into_iter().map(|(_, reply)| (reply, None)), cached_tokens))

@@ -14,10 +14,10 @@ use rand::{
 };
 
 use self::{filters::Filters, penalties::Penalties};
-use crate::{GenerateOptions, TokenLogprobs};
+use crate::{GenerateOptions, Matcher, TokenLogprobs};
 
 pub(crate) const NONE_LEFT: &str =
-    "logit_bias, no_repeat_ngram_size and min_tokens leave no token to choose; relax one of them";
+    "logit_bias, no_repeat_ngram_size, min_tokens and any constraint leave no token to choose; relax one of them";
 
 /// The sampling state of one request. Its buffers are reused from token to token.
 #[derive(Clone)]
@@ -30,6 +30,8 @@ pub(crate) struct Sampler {
     /// A named generator, drawn from once per token, so that a seed means the same in every release.
     random: Xoshiro256PlusPlus,
     top_logprobs: Option<usize>,
+    /// Follows the tokens that [`sample`](Self::sample) chooses, and bans those that would break a constraint.
+    pub matcher: Option<Matcher>,
     /// The copy of the logits that is worked on when the originals are needed for log-probabilities.
     scratch: Vec<f32>,
 }
@@ -56,7 +58,16 @@ impl Sampler {
             seed => Xoshiro256PlusPlus::seed_from_u64(seed.unwrap_or(0)),
         };
         let penalties = Penalties::new(options, prompt_tokens, end_tokens);
-        Ok(Self { isa, candidates, penalties, filters, random, top_logprobs: options.logprobs, scratch: Vec::new() })
+        Ok(Self {
+            isa,
+            candidates,
+            penalties,
+            filters,
+            random,
+            top_logprobs: options.logprobs,
+            matcher: None,
+            scratch: Vec::new(),
+        })
     }
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
@@ -73,12 +84,19 @@ impl Sampler {
     }
 
     /// The best `count` tokens to follow `tokens`, best first, leaving out those that are banned. Overwrites `logits`.
-    pub fn continuations(&mut self, tokens: &[u32], logits: &mut [f32], count: usize) -> Result<Vec<Continuation>> {
+    pub fn continuations(
+        &mut self,
+        tokens: &[u32],
+        matcher: Option<&Matcher>,
+        logits: &mut [f32],
+        count: usize,
+    ) -> Result<Vec<Continuation>> {
         check_finite(self.isa, logits)?;
         let mut scores = logits[..self.candidates].to_vec();
         let logprob = log_softmax(self.isa, &mut logits.to_vec());
         let mut top = self.likeliest(&scores, self.top_logprobs.unwrap_or(0));
         top.iter_mut().map(|(_, logit)| logit).chain(&mut scores).for_each(|logit| *logit = logprob(*logit));
+        matcher.iter().for_each(|matcher| matcher.mask(&mut scores));
         // Each beam has a history of its own, so nothing that is counted can be kept.
         self.penalties.clone().apply(tokens, &mut scores);
         let best = self.likeliest(&scores, count.min(self.candidates)).into_iter();
@@ -91,7 +109,7 @@ impl Sampler {
 
     /// Whether a device cannot choose for it.
     pub fn needs_logits(&self) -> bool {
-        self.top_logprobs.is_some()
+        self.top_logprobs.is_some() || self.matcher.is_some()
     }
 
     /// Adds the rows that have a device do [`sample`](Self::sample)'s work after `tokens` and after each of `guesses`.
@@ -133,13 +151,16 @@ impl Sampler {
     }
 
     fn choose(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<u32> {
+        self.matcher.iter().for_each(|matcher| matcher.mask(logits));
         self.penalties.apply(tokens, logits);
         let best = sampling::max(self.isa, logits);
         ensure!(best > f32::NEG_INFINITY, InvalidArgument, "{NONE_LEFT}");
-        Ok(match &mut self.filters {
+        let token = match &mut self.filters {
             None => sampling::find(self.isa, logits, best).unwrap_or(0) as u32,
             Some(filters) => filters.draw(logits, best, fraction(&mut self.random)),
-        })
+        };
+        self.matcher.as_mut().map_or(Ok(()), |matcher| matcher.advance(token))?;
+        Ok(token)
     }
 
     /// Overwrites `logits`.

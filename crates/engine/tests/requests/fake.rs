@@ -155,7 +155,7 @@ impl Fake {
     }
 
     pub fn check(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Checked> {
-        self.engine.check(Request { prompt: prompt.to_vec(), options, end_tokens, tokenizer: None, adapter: None })
+        self.engine.check(Request { end_tokens, ..Request::new(prompt.to_vec(), options) })
     }
 
     pub fn request(&self, prompt: &[u32], options: &GenerateOptions, end_tokens: &[u32]) -> Result<Stream> {

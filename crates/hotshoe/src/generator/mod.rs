@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use hotshoe_engine::{Caller, Engine};
+use hotshoe_engine::{Caller, Constraints, Engine};
 use hotshoe_models::GenerationDefaults;
 
 pub(crate) use self::adapters::Base;
@@ -35,6 +35,8 @@ struct Shared {
     engine: Arc<Engine>,
     /// Or why there is none: the model lacks one, or is closed.
     tokenizer: Mutex<Result<hotshoe_text::Tokenizer>>,
+    /// There while the tokenizer is.
+    constraints: Mutex<Option<Arc<Constraints>>>,
     defaults: GenerationDefaults,
     info: Info,
     base: Base,
@@ -53,7 +55,9 @@ impl Generator {
         progress: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<Self> {
         let Loaded { engine, tokenizer, defaults, info, base } = load(&model.into(), settings, progress)?;
-        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), defaults, info, base });
+        let constraints = |tokenizer| Arc::new(Constraints::new(tokenizer, info.vocabulary, &defaults.end_tokens));
+        let constraints = Mutex::new(tokenizer.as_ref().ok().map(constraints));
+        let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), constraints, defaults, info, base });
         Ok(Self { shared, caller: Caller::default() })
     }
 
@@ -156,6 +160,7 @@ impl Generator {
         self.shared.engine.close();
         if let Err(closed) = self.shared.engine.check_open() {
             *self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = Err(closed);
+            *self.shared.constraints.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
     }
 }

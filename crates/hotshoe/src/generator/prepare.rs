@@ -1,8 +1,11 @@
 //! From what a caller gives to a request that the engine has checked.
 
-use hotshoe_engine::{Checked, Request};
+use std::sync::PoisonError;
+
+use hotshoe_engine::{Checked, Matcher, Request};
 use hotshoe_models::GenerationDefaults;
 use hotshoe_tensor::{bail, ensure};
+use hotshoe_text::ReplyFormat;
 
 use super::Generator;
 use crate::{ChatOptions, EncodeOptions, GenerateOptions, Prompt, Result, Tokenizer};
@@ -11,8 +14,18 @@ impl Generator {
     pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Checked> {
         let engine = &self.shared.engine;
         engine.check_open()?;
+        let (prompt, format) = match prompt {
+            Prompt::Messages(messages) => {
+                let tokenizer = self.needed_tokenizer()?;
+                let (text, format) = tokenizer.0.prepare_chat(&messages, &options.chat)?;
+                (encode_chat(&tokenizer, &text)?, format)
+            }
+            plain => (self.encode(plain, &options.chat)?, ReplyFormat::default()),
+        };
         engine.check(Request {
-            prompt: self.encode(prompt, &options.chat)?,
+            prompt,
+            matcher: self.matcher(options, &format)?,
+            format,
             options: &with_defaults(options.clone(), &self.shared.defaults),
             end_tokens: &self.shared.defaults.end_tokens,
             tokenizer: self.tokenizer().ok().as_ref().map(|tokenizer| &tokenizer.0),
@@ -32,8 +45,7 @@ impl Generator {
             Prompt::Text(text) => self.needed_tokenizer()?.encode(&text, EncodeOptions::default()),
             Prompt::Messages(messages) => {
                 let tokenizer = self.needed_tokenizer()?;
-                let text = tokenizer.render_chat(&messages, chat)?;
-                tokenizer.encode(&text, EncodeOptions::default().add_special_tokens(false))
+                encode_chat(&tokenizer, &tokenizer.render_chat(&messages, chat)?)
             }
         }
     }
@@ -54,9 +66,26 @@ impl Generator {
         after_it.strip_prefix(&line_break[..]).map_or_else(|| encode(&text), |tokens| Ok(tokens.to_vec()))
     }
 
+    fn matcher(&self, options: &GenerateOptions, format: &ReplyFormat) -> Result<Option<Matcher>> {
+        let constraints = self.shared.constraints.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        match (constraints, options.pattern()?) {
+            (Some(constraints), pattern) => constraints.matcher(pattern, format),
+            (None, None) => Ok(None),
+            (None, Some(pattern)) => {
+                self.shared.engine.check_open()?;
+                bail!(InvalidArgument, "{} needs a tokenizer, but this model has none", pattern.option())
+            }
+        }
+    }
+
     fn needed_tokenizer(&self) -> Result<Tokenizer> {
         self.tokenizer().map_err(|error| error.within("a prompt that is not token ids needs a tokenizer"))
     }
+}
+
+/// The template has written the special tokens.
+fn encode_chat(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
+    tokenizer.encode(text, EncodeOptions::default().add_special_tokens(false))
 }
 
 /// Fills in what `options` leaves open.
