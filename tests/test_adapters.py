@@ -159,6 +159,7 @@ def test_a_sequence_has_the_same_bits_alone_and_mixed(weights, folder, adapters)
     for settings in [{"threads": 3}, {"prefill_chunk": 7}, {"speculation": "lookup"}]:
         with open_with(folder, adapters, weights=weights, **settings) as generator:
             assert run_together(generator, mixed) == alone, settings
+            assert generator.stats.steps < sum(map(len, alone)), "no step was shared"
 
 
 def test_prefixes_are_reused_only_within_one_adapter(folder, adapters):
@@ -192,6 +193,20 @@ def test_requests_keep_their_adapter_while_others_come_and_go(folder, adapters):
                 call()
     with pytest.raises(RuntimeError, match="closed"):
         generator.load_adapter("all", adapters["all"].path)
+
+
+def test_scores_and_sessions_take_an_adapter(folder, adapters):
+    expected = torch.from_numpy(adapters["all"].logits).log_softmax(-1)
+    with open_with(folder, adapters, **EXACT) as generator:
+        [scores] = generator.score(IDS[:40], [IDS[40:]], adapter="all")
+        np.testing.assert_allclose(scores, expected[range(39, 42), IDS[40:]], atol=2e-4)
+        reply = generator.generate(IDS, adapter="all", max_tokens=8)
+        session = generator.session(adapter="all")
+        session.prefill(IDS)
+        assert session.fork().decode(max_tokens=8).token_ids == reply.token_ids
+        generator.load_adapter("all", adapters["patterns"].path)
+        replaced = generator.generate(IDS, adapter="patterns", max_tokens=8)
+        assert session.decode(max_tokens=8).token_ids == replaced.token_ids != reply.token_ids
 
 
 def test_an_adapter_needs_no_files_once_loaded_and_leaves_the_cache_alone(folder, adapters, spoilt, tmp_path):

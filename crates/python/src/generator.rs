@@ -131,7 +131,7 @@ impl Generator {
 
     /// Loads a LoRA adapter in PEFT's format, from a folder or a hub id, for the requests that give `adapter=name`.
     ///
-    /// An earlier adapter of that name is replaced, except in the requests and sessions that have it.
+    /// An earlier adapter of that name is replaced, except in the requests that have it.
     #[pyo3(signature = (name, path, *, revision=None))]
     fn load_adapter(
         &self,
@@ -150,7 +150,7 @@ impl Generator {
         detached(py, || self.0.load_adapter(&name, adapter))
     }
 
-    /// Takes an adapter from later requests. Its memory is freed once no request or session has it.
+    /// Takes an adapter from later requests. Its memory is freed once no request has it.
     fn unload_adapter(&self, py: Python, name: &Bound<PyAny>) -> PyResult<()> {
         let name = Argument::new("name", name).text()?;
         detached(py, || self.0.unload_adapter(&name))

@@ -48,7 +48,7 @@ impl Generator {
         engine.load_adapter(name, (changes, tensors), interrupt)
     }
 
-    /// Takes an adapter from later requests. Its memory is freed once no request or session has it.
+    /// Takes an adapter from later requests. Its memory is freed once no request has it.
     pub fn unload_adapter(&self, name: &str) -> Result<()> {
         self.shared.engine.unload_adapter(name)
     }

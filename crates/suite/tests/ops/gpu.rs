@@ -16,6 +16,7 @@ use hotshoe_tensor::{Backing, DType, ErrorKind, Storage, Tensor};
 use crate::{
     devices,
     harness::{Case, Draft, Random, Runner, assert_close, matrix, vector},
+    low_rank::low_rank,
     matmul::random_weight,
 };
 
@@ -101,6 +102,17 @@ fn a_layer_matches_in_every_precision_and_however_it_is_split() {
     for (name, gpu, settings, tolerance) in variants {
         assert_close(&generate(case.on(&*devices::on(gpu.clone()), &settings)), &expected, tolerance, name);
     }
+}
+
+#[test]
+fn low_rank_factors_may_lie_in_banks() {
+    let Some(gpu) = open(Some(16 << 10)) else { return };
+    let (random, settings) = (&mut Random(9), Settings::default());
+    let case = low_rank(333, 301, random);
+    let [input, base] = [333, 301].map(|width| matrix(&random.floats(5 * width, 1.0), width));
+    let inputs = [input, base, vector(&[4, -1, 0, 4, 1])];
+    let expected = case.on(&ReferenceBackend, &settings).run(&inputs, 5).unwrap();
+    assert_close(&case.on(&*devices::on(gpu), &settings).run(&inputs, 5).unwrap(), &expected, 5e-6, "in banks");
 }
 
 #[test]

@@ -12,7 +12,7 @@ const TOLERANCE: f32 = 5e-6;
 /// The slot, the rank and the type of each update. Slot 2 has none.
 const UPDATES: [(i32, usize, DType); 4] = [(0, 1, F32), (1, 16, BF16), (3, 7, F16), (4, 41, F32)];
 
-fn low_rank(inputs: usize, outputs: usize, random: &mut Random) -> Case {
+pub fn low_rank(inputs: usize, outputs: usize, random: &mut Random) -> Case {
     let mut draft = Draft::new();
     let (input, base, slots) = (draft.matrix(inputs), draft.matrix(outputs), draft.per_token());
     let updates = UPDATES.map(|(slot, rank, dtype)| {
