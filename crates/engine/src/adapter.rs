@@ -28,6 +28,11 @@ impl Adapter {
     pub(crate) fn key(adapter: Option<&Self>) -> u64 {
         adapter.map_or(0, |adapter| adapter.id as u64)
     }
+
+    #[cfg(test)]
+    pub(crate) fn for_tests(id: u64) -> Arc<Self> {
+        Arc::new(Self { id: id as i32, variants: Weak::new() })
+    }
 }
 
 impl Drop for Adapter {
