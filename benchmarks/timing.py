@@ -6,10 +6,10 @@ from collections.abc import Callable
 ROUNDS = 9
 
 
-def best_times(runners: list[Callable[[], object]], repeats: int = 1) -> list[float]:
+def best_times(runners: list[Callable[[], object]], repeats: int = 1, rounds: int = ROUNDS) -> list[float]:
     """The seconds that one call of each runner takes, in its best round of `repeats` calls."""
     best = [float("inf")] * len(runners)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for place, runner in enumerate(runners):
             time.sleep(0.2)  # The other side's threads stop spinning.
             start = time.perf_counter()

@@ -80,7 +80,7 @@ def smallest_memory_limit(folder, settings):
 
 
 @pytest.mark.parametrize("sampler", ["cpu", "gpu"])
-def test_a_gpu_batches_forks_and_preempts_too(folder, gpu, sampler):
+def test_a_gpu_batches_and_forks_too(folder, gpu, sampler):
     exact = {"context": CONTEXT, "kv_cache": "float32", "activations": "float32"}
     on_cpu = hs.Generator(folder, **exact)
     on_gpu = hs.Generator(folder, backend="gpu", sampler_backend=sampler, max_sequences=4, **exact)
@@ -121,7 +121,7 @@ def test_a_batch_may_be_longer_than_the_queue(folder):
 
 
 @pytest.mark.parametrize("kv_cache", ["float16", "float32", "q8_0"])
-def test_a_request_that_meets_a_nan_harms_no_neighbour_and_no_heir_to_its_pages(tmp_path, kv_cache):
+def test_a_request_that_meets_a_nan_harms_none_that_shares_its_step_or_its_prefix(tmp_path, kv_cache):
     model, spoilt = make_model(tie_word_embeddings=False), 7
     with torch.no_grad():
         model.model.embed_tokens.weight[spoilt] = float("nan")

@@ -12,8 +12,18 @@ fn run(group: u32) {
     for (var i = quad / 8 * 32; HAS_SCALES && i < min(HEAD_DIM, quad / 8 * 32 + 32); i++) {
         reach = max(reach, vec2u(magnitude_bits(key_rotated(token, head, i)), magnitude_bits(value_at(head + i))));
     }
+    var key = key_rotated_quad(token, head, quad);
+    var value = value_rotated_quad(token, head, quad);
+    // With a weight of zero, a NaN value would reach the earlier queries of its workgroup. A NaN key is masked.
+    var is_spoilt = false;
+    for (var i = 0u; i < HEAD_DIM; i++) { is_spoilt |= is_nan(value_at(head + i)); }
+    if is_spoilt {
+        key = vec4f(not_a_number());
+        value = vec4f();
+        reach = vec2u(magnitude_bits(key.x), 0);
+    }
     let to = slot(own_head, page_starts_at(token).x, positions_at(token).x);
     let scale = QUADS + quad / 8;
-    encode(key_unit(to, quad), key_unit(to, scale), key_rotated_quad(token, head, quad), reach.x);
-    encode(value_unit(to, quad), value_unit(to, scale), value_rotated_quad(token, head, quad), reach.y);
+    encode(key_unit(to, quad), key_unit(to, scale), key, reach.x);
+    encode(value_unit(to, quad), value_unit(to, scale), value, reach.y);
 }

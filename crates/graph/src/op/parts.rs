@@ -52,7 +52,8 @@ pub enum RopePairing {
 /// Grouped-query attention over a paged KV cache.
 ///
 /// Position `p` of token `t`'s sequence lives in page `page_table[page_starts[t] + p / PAGE_TOKENS]`. Token `t` sees
-/// the positions up to `positions[t]`, which this call or an earlier one must have stored.
+/// the positions up to `positions[t]`, which this call or an earlier one must have stored. A NaN in a key or a value
+/// spoils the whole head for each token that sees it, and for no other.
 #[derive(Clone, Copy, Debug)]
 pub struct PagedAttention {
     /// `[T, heads * head_dim]`, where the heads are a multiple of the KV heads.

@@ -94,9 +94,10 @@ pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCach
         for (head, query) in queries.chunks(head_dim).enumerate() {
             let start = head / (width / kv_width) * head_dim;
             let weights = softmax(seen.iter().map(|[key, _]| dot(query, &key[start..]) * f64::from(op.scale)));
+            let is_spoilt = seen.iter().any(|[_, value]| value[start..start + head_dim].iter().any(|x| x.is_nan()));
             for column in start..start + head_dim {
                 let sum: f64 = seen.iter().zip(&weights).map(|([_, value], w)| w * f64::from(value[column])).sum();
-                result.push(sum as f32);
+                result.push(if is_spoilt { f32::NAN } else { sum as f32 });
             }
         }
     }

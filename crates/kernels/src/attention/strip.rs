@@ -116,8 +116,11 @@ pub(super) fn store<'a, S: Simd, T: Cached>(
 ) {
     let ((keys, key_scales), (values, value_scales)) = (split::<T>(keys, squares), split::<T>(values, squares));
     for (key, value) in entries {
+        // With a weight of zero, a NaN value would reach the earlier queries of its tile. A NaN key is masked.
+        let is_spoilt = value.iter().fold(false, |found, dim| found | dim.is_nan());
         for (block, squares) in keys.chunks_mut(BLOCK_SQUARES).enumerate() {
-            let (narrowed, scale) = T::narrow(s, load_block(s, key, block));
+            let (narrowed, scale) =
+                T::narrow(s, if is_spoilt { [s.splat(f32::NAN); 2] } else { load_block(s, key, block) });
             for (square, narrowed) in squares.iter_mut().zip(&narrowed) {
                 for dim in 0..LANES {
                     square[dim][position] = narrowed[dim];
@@ -128,7 +131,8 @@ pub(super) fn store<'a, S: Simd, T: Cached>(
             }
         }
         for (block, squares) in values.chunks_mut(BLOCK_SQUARES).enumerate() {
-            let (narrowed, scale) = T::narrow(s, load_block(s, value, block));
+            let (narrowed, scale) =
+                T::narrow(s, if is_spoilt { [s.splat(0.0); 2] } else { load_block(s, value, block) });
             for (square, narrowed) in squares.iter_mut().zip(&narrowed) {
                 square[position] = *narrowed;
             }

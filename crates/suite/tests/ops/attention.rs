@@ -150,11 +150,14 @@ fn a_nan_reaches_the_results_that_it_does_in_the_reference() {
         let (case, settings) = (shape.case(), Settings::default().kv_cache(kv_cache));
         let mut sequence = Sequence::new(shape, 20, 0, [1.0; 3], &mut Random(7));
         sequence.data[operand][5 * shape.widths()[operand] + 50] = f32::NAN;
-        let nans = |mut runner| -> Vec<_> { sequence.run(&mut runner, 1).into_iter().map(f32::is_nan).collect() };
-        let expected = nans(case.on(&ReferenceBackend, &settings));
+        let nans =
+            |mut runner, chunk| -> Vec<_> { sequence.run(&mut runner, chunk).into_iter().map(f32::is_nan).collect() };
+        let expected = nans(case.on(&ReferenceBackend, &settings), 1);
         assert!(expected.contains(&true) && expected.contains(&false));
         for (name, backend) in devices::all() {
-            assert!(nans(case.on(&*backend, &settings)) == expected, "{operand} in {kv_cache} on {name}");
+            for chunk in [1, 20] {
+                assert!(nans(case.on(&*backend, &settings), chunk) == expected, "{operand} in {kv_cache} on {name}");
+            }
         }
     }
 }
