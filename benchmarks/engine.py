@@ -1,6 +1,6 @@
 """Times what the engine adds to single requests: batching, prefix reuse, speculation and constraints.
 
-    engine.py [batch] [turn] [lookup] [schema]
+engine.py [batch] [turn] [lookup] [schema]
 """
 
 import inspect
@@ -76,14 +76,19 @@ def lookup() -> None:
     edit = f"Rename the variable `w` to `wrapper` in this code, and give all of it back.\n\n```python\n{source}```"
     for weights in ["q8_0", "q4_0"]:
         generators = [load("1.7B", weights, speculation=speculation) for speculation in ["lookup", "off"]]
-        for task, messages, limit in [("copy and edit", [{"role": "user", "content": edit}], 256), ("story", STORY, 128)]:
+        for task, messages, limit in [
+            ("copy and edit", [{"role": "user", "content": edit}], 256),
+            ("story", STORY, 128),
+        ]:
             # This also leaves the prompt cached, so that only decoding is timed.
             replies = [generator.chat(messages, max_tokens=limit, **GREEDY).token_ids for generator in generators]
             if replies[0] != replies[1]:
                 raise SystemExit(f"speculation changed the reply to {task}")
             runners = [partial(generator.chat, messages, max_tokens=limit, **GREEDY) for generator in generators]
             guessing, plain = (len(replies[0]) / seconds for seconds in best_times([*runners], rounds=4))
-            row(f"Lookup, {task}, 1.7B {weights}", f"{guessing:.1f}/s", f"off: {plain:.1f}/s", f"{guessing / plain:.2f}")
+            row(
+                f"Lookup, {task}, 1.7B {weights}", f"{guessing:.1f}/s", f"off: {plain:.1f}/s", f"{guessing / plain:.2f}"
+            )
 
 
 def schema() -> None:

@@ -45,7 +45,9 @@ def test_beams_and_their_scores_match_transformers(model, folder, options):
             **{NAMES.get(name, name): value for name, value in options.items()},
         )
         lengths = (wanted.beam_indices >= 0).sum(1)
-        sequences = [row[len(prompt) :][:length].tolist() for row, length in zip(wanted.sequences, lengths, strict=True)]
+        sequences = [
+            row[len(prompt) :][:length].tolist() for row, length in zip(wanted.sequences, lengths, strict=True)
+        ]
         assert [candidate.token_ids for candidate in reply.candidates] == sequences
         scores = [candidate.score for candidate in reply.candidates]
         assert scores == pytest.approx(wanted.sequences_scores.tolist(), rel=1e-4, abs=1e-4)

@@ -182,11 +182,11 @@ def test_truncate_keeps_the_end_of_the_prompt(model, generator):
     assert reply.token_ids == reference(model, prompt[-(CONTEXT - COUNT) :])
 
 
-def test_cached_tokens_counts_the_prefix_shared_with_the_previous_request(generator):
+def test_cached_tokens_counts_the_prefix_shared_with_any_earlier_request(generator):
     first = generator.generate(token_ids(70, seed=1), max_tokens=10)
     continued = token_ids(70, seed=1) + first.token_ids
-    cases = [(continued + [1, 2], 79), (continued, 79), (continued[:45] + [continued[45] ^ 1] * 9, 45), (PROMPT, 0)]
-    for prompt, cached in cases:
+    cases = [(continued + [1, 2], 79), (continued, 79), (continued[:45] + [continued[45] ^ 1] * 9, 45), ([255] * 9, 0)]
+    for prompt, cached in [*cases, (continued + [1, 2, 3], 82)]:
         assert generator.generate(prompt, max_tokens=2).usage.cached_tokens == cached
 
 

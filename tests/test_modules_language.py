@@ -41,6 +41,7 @@ def test_it_has_the_documented_functions_and_the_models_weights(model, folder):
         "main": "(token_ids: int32[tokens]) -> (logits: float32[tokens, 256])",
         "step": "(tokens: int32[tokens], positions: int32[tokens], page_starts: int32[tokens], "
         "page_table: int32[pages], logit_rows: int32[logit_rows]) -> (logits: float32[logit_rows, 256])",
+        "copy_pages": "(copies: int32[copies, 2]) -> ()",
     }
     shapes = {key: tuple(weight.shape) for key, weight in model.named_parameters()}
     assert {weight.key: weight.shape for weight in module.parameters} == shapes

@@ -80,9 +80,9 @@ def test_decode_matches_prefill(load):
 
 def test_a_prefix_hit_matches_a_miss(load):
     expected = sample(load(), IDS)
-    generator = load()
     for shared in [LENGTH - 1, 608, 301, 1]:
-        # The rest of the shared page, and the pages after it, hold another sequence's keys and values.
+        generator = load()
+        # The rest of the shared page holds another sequence's keys and values.
         sample(generator, IDS[:shared] + [(token + 1) % VOCABULARY for token in IDS[shared:]], 40)
         reply = sample(generator, IDS)
         assert (reply.usage.cached_tokens, reply.logprobs) == (shared, expected.logprobs)

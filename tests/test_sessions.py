@@ -98,7 +98,9 @@ def test_scores_match_transformers_and_the_logprobs_of_generation(model, folder)
     assert scores[0] == [entry.logprob for entry in reply.logprobs]
     for found, continuation in zip(scores, continuations, strict=True):
         rows = torch.as_tensor(reference_logits(model, IDS + continuation)).log_softmax(-1)[len(IDS) - 1 :]
-        np.testing.assert_allclose(found, [row[token] for row, token in zip(rows, continuation, strict=False)], atol=2e-4)
+        np.testing.assert_allclose(
+            found, [row[token] for row, token in zip(rows, continuation, strict=False)], atol=2e-4
+        )
     with pytest.raises(ValueError, match=r"continuations\[1\] has token id 1000000"):
         generator.score(IDS, [[1], [10**6]])
     with pytest.raises(TypeError, match="temperature"):

@@ -3,7 +3,20 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Generator as _Generator
 from types import GenericAlias, TracebackType
-from typing import Any, Generic, Literal, Protocol, Self, SupportsIndex, TypeAlias, TypedDict, TypeVar, Unpack, final, overload
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    final,
+    overload,
+)
 
 from ._completion import Chunk, Completion
 from ._device import Device, DeviceInfo
