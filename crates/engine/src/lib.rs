@@ -5,7 +5,7 @@
 //! the model runs, and each job reads its rows of the logits. The model is a [`Decoder`], a module whose functions the
 //! engine calls.
 //!
-//! Read `pages.rs`, `scheduler.rs` and `worker.rs`, in that order. The first two deal in integers only.
+//! Read `pages.rs`, `scheduler/mod.rs` and `worker.rs`, in that order. The first two deal in integers only.
 
 #![forbid(unsafe_code)]
 

@@ -9,15 +9,15 @@ use crate::{Caller, Completion, Engine, GenerateOptions, Limits, Request, lane::
 
 /// Beyond this many tokens a step is bound by arithmetic, and guesses are no longer nearly free.
 const CHEAP_STEP: usize = 16;
-/// The tokens that must repeat for a lookup to trust what followed them.
-const MATCHED: usize = 3;
-/// A reply's first [`Lane::stride`].
-pub(crate) const FIRST_STRIDE: usize = 2;
+/// The fewest tokens that must repeat for a lookup to trust what followed them.
+const LEAST_MATCHED: usize = 2;
+/// A reply's first [`Lane::stride`]. It and its doublings make steps of whole tiles: 4, 8 and 16 tokens.
+pub(crate) const FIRST_STRIDE: usize = 3;
 
 /// Where guesses come from.
 #[derive(Clone)]
 pub enum Guesses {
-    /// What followed the latest tokens when they last appeared.
+    /// What followed the longest earlier occurrence of the latest tokens.
     Lookup,
     /// The likeliest tokens of a smaller model with the same vocabulary.
     Draft(Arc<Engine>),
@@ -53,15 +53,33 @@ pub(crate) fn learn(lane: &mut Lane, right: usize) {
     lane.guesses.clear();
 }
 
+/// It guesses no more tokens than have matched, since a short match is soon wrong.
 fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
-    let latest = &tokens[tokens.len().saturating_sub(MATCHED)..];
-    let found = tokens[..tokens.len() - 1].windows(MATCHED).rposition(|earlier| earlier == latest);
+    let matched = |end: usize| {
+        let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
+        pairs.take(CHEAP_STEP).take_while(|(earlier, latest)| earlier == latest).count()
+    };
+    let best = (1..tokens.len()).map(|end| (matched(end), end)).max();
+    let Some((length @ LEAST_MATCHED.., end)) = best else { return Vec::new() };
     // Where what followed runs up to the present, it is a pattern that repeats.
-    found.map_or(Vec::new(), |start| tokens[start + MATCHED..].iter().copied().cycle().take(count).collect())
+    tokens[end..].iter().copied().cycle().take(count.min(length)).collect()
 }
 
 /// The draft model's own prefix reuse keeps its state from one guess to the next.
 fn draft(engine: &Arc<Engine>, tokens: &[u32], count: usize) -> Result<Invocation<Completion>> {
     let options = &GenerateOptions::default().max_tokens(count);
     engine.check(Request::new(tokens.to_vec(), options))?.submit(&Caller::default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::look_up;
+
+    #[test]
+    fn a_lookup_prefers_the_longest_match_and_then_the_latest() {
+        assert_eq!(look_up(&[1, 2, 3, 7, 8, 9, 0, 2, 3, 5, 6, 1, 2, 3], 9), [7, 8, 9]);
+        assert_eq!(look_up(&[1, 2, 3, 7, 8, 9, 0, 2, 3, 5, 6, 4, 2, 3], 9), [5, 6]);
+        assert_eq!(look_up(&[1, 2, 3, 7, 8, 9, 1, 2, 3], 1), [7]);
+        assert_eq!(look_up(&[1, 2, 3, 4, 2], 9), []);
+    }
 }

@@ -16,7 +16,7 @@ fn prompt(tokens: usize, branch: u32) -> Vec<u32> {
 fn right_guesses_grow_longer_and_save_steps() {
     let fake = Fake::guessing(tight(16), Some(Guesses::Draft(Fake::new(tight(16)).engine)));
     assert_eq!(fake.greedy(&prompt(5, 0), 42).finish().unwrap().token_ids, reply_to(&prompt(5, 0), 42));
-    assert_eq!(fake.take_steps(), [(5, 1), (3, 3), (6, 6), (12, 12), (16, 16), (4, 4)]);
+    assert_eq!(fake.take_steps(), [(5, 1), (4, 4), (8, 8), (16, 16), (13, 13)]);
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn a_lookup_continues_a_pattern_and_wrong_guesses_change_nothing() {
     let fake = Fake::guessing(tight(16), Some(Guesses::Lookup));
     let options = GenerateOptions::default().max_tokens(20).logit_bias([(4, 1e3)]);
     assert_eq!(fake.request(&[4; 4], &options, &[]).unwrap().finish().unwrap().token_ids, [4; 20]);
-    assert_eq!(fake.take_steps(), [(4, 1), (3, 3), (6, 6), (10, 10)]);
+    assert_eq!(fake.take_steps(), [(4, 1), (4, 4), (8, 8), (7, 7)]);
 
     // Two requests that outgrow the cache together, so that one loses its pages.
     let prompts = [prompt(50, 1), prompt(50, 2)];
