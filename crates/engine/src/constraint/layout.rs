@@ -1,9 +1,9 @@
 //! The grammar of a whole reply: any reasoning, then the pattern or calls in the model's style.
 
 use hotshoe_tensor::{Result, ensure, error};
-use hotshoe_text::{CallBody, CallFormat, ReasoningFormat, ReplyFormat, Tokenizer};
+use hotshoe_text::{CallBody, CallFormat, CallStyle, ReasoningFormat, ReplyFormat, Tokenizer};
 use llguidance::{api::GrammarWithLexer, regex_to_lark};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Pattern, schema};
 
@@ -29,16 +29,21 @@ impl Layout {
             answers.extend(format.calls.as_ref().is_none_or(|calls| !calls.required).then_some(text));
         }
         if let Some(calls) = &format.calls {
-            rules += &layout.call_rules(tokenizer, calls)?;
-            answers.push("calls".to_owned());
+            let is_free = pattern.is_none() && !calls.required;
+            rules += &layout.call_rules(tokenizer, calls, is_free)?;
+            if is_free {
+                rules += &prose_rules(tokenizer, calls.style);
+                answers.push("PROSE? | lead marked".to_owned());
+            }
+            answers.extend((!is_free || calls.style.bare).then(|| "calls".to_owned()));
         }
         let mut start = "answer";
         if let Some(reasoning) = format.reasoning {
             rules += &reasoning_rules(tokenizer, reasoning);
             start = if reasoning.opened { "reasoning answer" } else { "(opening reasoning)? answer" };
         }
-        layout.outline =
-            (!rules.is_empty()).then(|| format!("start: {start}\nanswer: {}\n{rules}", answers.join(" | ")));
+        layout.outline = (!rules.is_empty())
+            .then(|| format!("start: {start}\nanswer: {}\n{rules}ANY: /(?s:.*)/\n", answers.join(" | ")));
         Ok(layout)
     }
 
@@ -55,13 +60,18 @@ impl Layout {
         format!("@{name}")
     }
 
-    /// The rule `calls`, and those that it needs.
-    fn call_rules(&mut self, tokenizer: &Tokenizer, format: &CallFormat) -> Result<String> {
+    /// The rule `calls`, and `marked` for what follows their first marker. In an answer that `is_free`, only strict
+    /// tools are held to their schemas.
+    fn call_rules(&mut self, tokenizer: &Tokenizer, format: &CallFormat, is_free: bool) -> Result<String> {
         let style = format.style;
         let mut bodies = Vec::new();
         for tool in &format.tools {
             let subject = format!("the schema of the tool {:?}", tool.name);
-            let schema = schema::narrow(&subject, schema::arguments(&tool.parameters))?;
+            let schema = match is_free && !tool.strict {
+                true => json!({"type": "object"}),
+                false => schema::arguments(&tool.parameters),
+            };
+            let schema = schema::narrow(&subject, schema)?;
             let value = self.add(subject, GrammarWithLexer::from_json_schema(schema));
             // The lexer takes the longest piece and never goes back. Pieces that are longer than JSON's own would
             // shut out an answer in JSON that starts like a call.
@@ -80,19 +90,36 @@ impl Layout {
 
         let (open, close, padding) =
             (marker(tokenizer, style.open), marker(tokenizer, style.close), quoted(style.padding));
-        let several = |rule: &str| match style.separator.filter(|_| format.parallel) {
-            Some(separator) => format!("{rule} ({} {rule})*", quoted(separator)),
-            None => rule.to_owned(),
+        let more = |rule: &str| match style.separator.filter(|_| format.parallel) {
+            Some(separator) => format!("({} {rule})*", quoted(separator)),
+            None => String::new(),
         };
-        let calls = match style.body {
+        let call = format!("{padding} body {padding} {close}");
+        let marked = match style.body {
             // Mistral's tokenizers differ in whether a space comes before the list.
-            CallBody::List => format!(r#"{open} " "? "[" {} "]" {close}"#, several("body")),
-            // Where a marker that can be left out is plain text, the model is unlikely to know it.
-            _ if style.bare && tokenizer.token_id(style.open).is_none() => several("body"),
-            _ => several(&format!("({open}{} {padding} body {padding} {close})", if style.bare { "?" } else { "" })),
+            CallBody::List => format!(r#"" "? "[" body {} "]" {close}"#, more("body")),
+            _ => format!("{call} {}", more(&format!("{open} {call}"))),
         };
-        Ok(format!("calls: {calls}\nbody: {}\n", bodies.join(" | ")))
+        let first = match tokenizer.token_id(style.open) {
+            _ if !style.bare => open,
+            Some(_) => format!("{open}?"),
+            // Where a marker that can be left out is plain text, the model is unlikely to know it.
+            None => String::new(),
+        };
+        Ok(format!("calls: {first} marked\nmarked: {marked}\nbody: {}\n", bodies.join(" | ")))
     }
+}
+
+/// `PROSE`, which is text without a call, and `lead`, which is text up to and including the first call's marker.
+fn prose_rules(tokenizer: &Tokenizer, style: &CallStyle) -> String {
+    let open = quoted(style.open);
+    // Where calls need no marker, an opening brace starts one.
+    let unlike_a_call = if style.bare { r#" & ~(/\s*/ "{" ANY)"# } else { "" };
+    let lead = match tokenizer.special_id(style.open) {
+        Some(id) => format!("lead: PROSE? <[{id}]>"),
+        None => format!("lead[lazy]: LEAD\nLEAD: (ANY {open}){unlike_a_call}"),
+    };
+    format!("{lead}\nPROSE: /(?s:.+)/ & ~(ANY {open} ANY){unlike_a_call}\n")
 }
 
 fn grammar_of(pattern: Pattern) -> Result<GrammarWithLexer> {
@@ -126,7 +153,7 @@ fn reasoning_rules(tokenizer: &Tokenizer, ReasoningFormat { style, .. }: Reasoni
         Some(id) => format!("closed: THOUGHT <[{id}]>\nTHOUGHT: ANY & ~(ANY {close} ANY)"),
         None => format!("closed[lazy]: ANY {close}"),
     };
-    format!("{opening}\nreasoning: closed /\\n{{1,2}}/?\n{closed}\nANY: /(?s:.*)/\n")
+    format!("{opening}\nreasoning: closed /\\n{{1,2}}/?\n{closed}\n")
 }
 
 /// The Lark for a marker, be it a special token or text.

@@ -91,6 +91,7 @@ impl Constraints {
         let subject = match pattern {
             _ if calls.is_some_and(|calls| calls.required) => "tool_choice",
             Some(pattern) => pattern.option(),
+            None if calls.is_some_and(|calls| calls.tools.iter().any(|tool| tool.strict)) => "tools",
             None => return Ok(None),
         };
         let schemas = calls.iter().flat_map(|calls| &calls.tools).map(|tool| tool.parameters.to_string().len());

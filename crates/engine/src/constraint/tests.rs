@@ -44,9 +44,10 @@ fn plain(pattern: Pattern) -> Result<Matcher> {
         .map(Option::unwrap)
 }
 
+/// `f` is strict, and `fg` is not.
 fn chat(tokenizer: &Tokenizer, template: &str, choice: ToolChoice, pattern: Option<Pattern>) -> Result<Matcher> {
     let x = json!({"properties": {"x": {"$ref": "#/$defs/X"}}, "required": ["x"], "$defs": {"X": {"type": "integer"}}});
-    let tools = json!([{"name": "f", "parameters": x}, {"name": "fg"}]);
+    let tools = json!([{"name": "f", "parameters": x, "strict": true}, {"name": "fg"}]);
     let options = ChatOptions::default().chat_template(format!("{{{{ tools }}}}{template}")).tool_choice(choice);
     let (_, format) = tokenizer.prepare_chat(&[Message::user("Hi")], &options.tools_json(&tools.to_string())?)?;
     Constraints::new(tokenizer, LOGITS, &ENDS).matcher(pattern, &format).map(Option::unwrap)
@@ -132,7 +133,7 @@ fn a_pattern_starts_after_the_reasoning() {
 }
 
 #[test]
-fn a_required_call_is_in_the_style_of_the_model() {
+fn a_required_or_strict_call_is_in_the_style_of_the_model() {
     let hermes =
         |name, arguments| format!("<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {arguments}}}\n</tool_call>");
     let list = |name, arguments| format!(r#"[TOOL_CALLS] [{{"name": "{name}", "arguments": {arguments}}}]"#);
@@ -153,10 +154,15 @@ fn a_required_call_is_in_the_style_of_the_model() {
             let either = matcher(ToolChoice::Auto, Some(schema));
             check(&tokenizer, &either, &[&f, &fg], &[&wrong, r#"{"name": "f", "n": 2}"#]);
             check(&tokenizer, &either, &answers, &[]);
+            let after_text = |call: &str| format!("a <{}{call}", if call.starts_with('{') { template } else { "" });
+            let good = [&f, &after_text(&f), &call("fg", r#"{"x": 1}"#), "a < [b] {", ""];
+            check(&tokenizer, &matcher(ToolChoice::Auto, None), &good, &[&wrong, &after_text(&wrong)]);
         }
         let two = [hermes("fg", "{}"), hermes("f", r#"{"x": 1}"#)].join("\n");
         let matcher = chat(&tokenizer, "<tool_call><think>", ToolChoice::Required, None).unwrap();
         check(&tokenizer, &matcher, &[&format!("hm</think>\n\n{two}")], &[&two]);
+        let matcher = chat(&tokenizer, "<tool_call><think>", ToolChoice::Auto, None).unwrap();
+        check(&tokenizer, &matcher, &[&format!("hm</think>\n\n{two}"), "hm</think>\n\nNo."], &["hm"]);
     }
 }
 

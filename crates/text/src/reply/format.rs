@@ -46,6 +46,8 @@ pub struct Tool {
     pub name: String,
     /// The JSON schema of its arguments, or null if it takes none.
     pub parameters: Value,
+    /// Its arguments must fit that schema, even where the model chooses whether to call.
+    pub strict: bool,
 }
 
 impl Tokenizer {
@@ -114,7 +116,8 @@ fn callable_tools(options: &ChatOptions) -> Result<Vec<Tool>> {
         };
         let is_new = tools.iter().all(|tool| tool.name != name);
         ensure!(is_new, InvalidArgument, "tools[{index}] is named {name:?}, like an earlier tool; names must differ");
-        tools.push(Tool { name: name.to_owned(), parameters: function["parameters"].clone() });
+        let (parameters, strict) = (function["parameters"].clone(), function["strict"] == true);
+        tools.push(Tool { name: name.to_owned(), parameters, strict });
     }
     match &options.tool_choice {
         ToolChoice::Auto => {}

@@ -18,7 +18,7 @@ const MISTRAL_LIST: usize = 2;
 const LLAMA: usize = 3;
 
 fn format(style: usize, opened: bool, parallel: bool) -> ReplyFormat {
-    let tools = ["f", "g"].map(|name| Tool { name: name.into(), parameters: ().into() }).into();
+    let tools = ["f", "g"].map(|name| Tool { name: name.into(), parameters: ().into(), strict: false }).into();
     let calls = CallFormat { style: &CALL_STYLES[style], tools, required: false, parallel };
     ReplyFormat {
         reasoning: Some(ReasoningFormat { style: &REASONING_STYLES[0], opened }),
