@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hotshoe_runtime::{Promise, catch_panic};
-use hotshoe_tensor::{Error, Result};
+use hotshoe_tensor::{Error, FreshStorage, Result};
 
 use crate::{
     Engine,
@@ -56,14 +56,14 @@ struct Worker {
     /// In order of arrival.
     entries: Vec<Entry>,
     batch: Batch,
-    logits: Vec<f32>,
+    /// Mapped, so that it goes back to the system. An allocator would keep a copy for each thread that has worked.
+    logits: Option<FreshStorage>,
     chosen: Vec<i32>,
 }
 
 /// Runs steps until the engine has no job left.
 pub(crate) fn work(engine: Arc<Engine>) {
-    let mut worker =
-        Worker { engine, entries: Vec::new(), batch: Batch::default(), logits: Vec::new(), chosen: Vec::new() };
+    let mut worker = Worker { engine, entries: Vec::new(), batch: Batch::default(), logits: None, chosen: Vec::new() };
     loop {
         let ended = worker.retire();
         let arrivals = worker.engine.take_arrivals(ended.len(), worker.entries.is_empty());
@@ -149,11 +149,11 @@ impl Worker {
         let checkpoint =
             &|| parts.iter().map(|part| entries[part.entry].order.check()).reduce(Result::or).unwrap_or(Ok(()));
         let (rows, vocabulary) = (batch.step.logit_rows(), engine.limits.vocabulary);
+        let logits = room(logits, if is_on_device { 0 } else { rows * vocabulary })?;
         if is_on_device {
             chosen.resize(rows, 0);
             engine.runner.choose(batch, chosen, checkpoint)?;
         } else {
-            logits.resize(rows * vocabulary, 0.0);
             engine.runner.logits(batch, logits, checkpoint)?;
         }
 
@@ -205,4 +205,15 @@ impl Worker {
     fn fail(&mut self, parts: &[Part], error: &Error) {
         parts.iter().for_each(|part| self.entries[part.entry].failure = Some(error.clone()));
     }
+}
+
+/// `count` floats of `memory`, which is replaced if it is too small.
+fn room(memory: &mut Option<FreshStorage>, count: usize) -> Result<&mut [f32]> {
+    let bytes = count * size_of::<f32>();
+    memory.take_if(|memory| memory.bytes_mut().len() < bytes);
+    let memory = match memory {
+        Some(memory) => memory,
+        None => memory.insert(FreshStorage::new(bytes.next_power_of_two())?),
+    };
+    Ok(bytemuck::cast_slice_mut(&mut memory.bytes_mut()[..bytes]))
 }
