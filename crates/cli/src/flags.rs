@@ -142,9 +142,24 @@ impl ModelFlags {
         self.revision.iter().fold(Model::from(&self.model), Model::revision)
     }
 
+    /// The first flag given that can apply to only one model.
+    pub fn flag_of_one_model(&self) -> Option<&'static str> {
+        let flags = [
+            ("--revision", self.revision.is_some()),
+            ("--weight-cache-file", self.weight_cache_file.is_some()),
+            ("--program-cache-file", self.program_cache_file.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
     pub fn load(&self) -> Result<Generator> {
+        self.load_other(self.model())
+    }
+
+    /// Loads any model with these settings.
+    pub fn load_other(&self, model: Model) -> Result<Generator> {
         let display = ProgressDisplay::default();
-        Generator::load_with_progress(self.model(), &self.settings(), &|progress| {
+        Generator::load_with_progress(model, &self.settings(), &|progress| {
             display.show(progress);
             Ok(())
         })

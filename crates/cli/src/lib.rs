@@ -18,6 +18,7 @@ mod output;
 mod perplexity;
 mod progress;
 mod run;
+mod serve;
 mod table;
 
 use std::{
@@ -39,6 +40,8 @@ enum Command {
     Run(run::Run),
     /// Hold a conversation
     Chat(chat::Chat),
+    /// Serve models over OpenAI's HTTP API
+    Serve(serve::Serve),
     /// Measure the speed of reading prompts and of generating
     Bench(bench::Bench),
     /// Measure how well a model predicts a text
@@ -69,6 +72,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = catch_panic(|| match command {
         Command::Run(run) => run.run(),
         Command::Chat(chat) => chat.run(),
+        Command::Serve(serve) => serve.run(),
         Command::Bench(bench) => bench.run(),
         Command::Perplexity(perplexity) => perplexity.run(),
         Command::Call(call) => call.run(),

@@ -41,6 +41,16 @@ impl Tokenizer {
         self.0.decode(ids, skip_special)
     }
 
+    /// What a token adds in the middle of a text, which may be part of a character. An unused id adds nothing.
+    pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
+        self.0.token_bytes(id)
+    }
+
+    /// Whether a token is one of the special ones, such as an end token.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.0.special_text(id).is_some()
+    }
+
     /// The prompt for a conversation. Encode it without adding special tokens: the template has written them.
     pub fn render_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
         self.0.render_chat(messages, options)

@@ -1,0 +1,131 @@
+//! The routes, and what every request passes on its way to one.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::{MatchedPath, Path, Request, State, rejection::PathRejection},
+    http::{HeaderMap, StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use hotshoe::Result;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use crate::{
+    Rules, ServedModel, body,
+    chat::Chat,
+    completions::Completions,
+    failure::{Failure, Outcome},
+    generation::Generation,
+    log,
+    metrics::Metrics,
+    options::{Delivery, take_options},
+    reply::{Dialect, Reply, json_response, unix_time},
+};
+
+const HEALTH: &str = "/health";
+
+/// What all requests share.
+pub struct App {
+    pub models: Vec<ServedModel>,
+    pub rules: Rules,
+    metrics: Metrics,
+    started: u64,
+}
+
+impl App {
+    pub fn new(mut models: Vec<ServedModel>, rules: Rules) -> Result<Self> {
+        models.iter_mut().for_each(|model| model.generator = model.generator.refusing_when_full());
+        Ok(Self { metrics: Metrics::new(&models)?, models, rules, started: unix_time() })
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
+        let no_route = async || Failure::new(StatusCode::NOT_FOUND, "there is no such route; the base URL ends in /v1");
+        let no_method = async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method");
+        Router::new()
+            .route("/v1/chat/completions", post(generate::<Chat>))
+            .route("/v1/completions", post(generate::<Completions>))
+            .route("/v1/models", get(list_models))
+            .route("/v1/models/{*id}", get(describe_model))
+            .route(HEALTH, get(async || json_response(&json!({"status": "ok"}))))
+            .route("/metrics", get(report_metrics))
+            .fallback(no_route)
+            .method_not_allowed_fallback(no_method)
+            .layer(middleware::from_fn_with_state(self.clone(), guard))
+            .with_state(self.clone())
+    }
+
+    /// Counts and logs a response. `route` is the server's own text, since a client's path might hold anything.
+    pub fn record(&self, route: &str, status: StatusCode, took: Option<Duration>) {
+        self.metrics.count_response(route, status);
+        if status != StatusCode::OK || route.starts_with("/v1") {
+            let took = took.map_or(String::new(), |took| format!(" {:.3}s", took.as_secs_f64()));
+            log(format_args!("{} {route} {}{took}", unix_time(), status.as_u16()));
+        }
+    }
+
+    /// Digests are compared, so that the time tells nothing of the key's length either.
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let Some(key) = &self.rules.api_key else { return true };
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token);
+        let [ours, theirs] = [key, token.trim()].map(|text| digest(&SHA256, text.as_bytes()));
+        ours.as_ref().ct_eq(theirs.as_ref()).into()
+    }
+}
+
+/// Checks the key before a byte of the body is read.
+async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let (arrival, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let route = matched.as_ref().map_or("other", MatchedPath::as_str);
+    let response = if route == HEALTH || app.admits(request.headers()) {
+        next.run(request).await
+    } else {
+        let message = "the API key is wrong or missing; send it as `Authorization: Bearer KEY`";
+        Failure::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key").into_response()
+    };
+    app.record(route, response.status(), Some(arrival.elapsed()));
+    response
+}
+
+async fn generate<D: Dialect>(State(app): State<Arc<App>>, body: Body) -> Outcome<Response> {
+    let bytes = body::read(body, &app.rules).await?;
+    let arrival = Instant::now();
+    // Parsing, tokenizing and compiling a grammar take long enough to hold up every other client.
+    let starting = tokio::task::spawn_blocking(move || {
+        let mut fields = body::parse(&bytes)?;
+        let model = ServedModel::find(&app.models, &fields.require::<String>("model")?)?;
+        let (delivery, mut options) = (Delivery::take(&mut fields)?, take_options(&mut fields)?);
+        options.adapter.clone_from(&model.adapter);
+        let (dialect, prompts) = D::take(&mut fields, &mut options, model.generator.tokenizer()?)?;
+        fields.finish()?;
+        let generation = Generation::start(&model.generator, prompts, &options, app.metrics.of(model), arrival)?;
+        Outcome::Ok((Reply::new(dialect, generation, &model.id), delivery))
+    });
+    match starting.await.map_err(|_| Failure::bug("a panic while the request was read"))?? {
+        (reply, Delivery::Whole) => reply.whole().await,
+        (reply, Delivery::Stream { with_usage }) => Ok(reply.streamed(with_usage)),
+    }
+}
+
+async fn list_models(State(app): State<Arc<App>>) -> Response {
+    let models = Value::from_iter(app.models.iter().map(|model| model.to_json(app.started)));
+    json_response(&json!({"object": "list", "data": models}))
+}
+
+async fn describe_model(State(app): State<Arc<App>>, id: Result<Path<String>, PathRejection>) -> Outcome<Response> {
+    let Path(id) = id.map_err(|_| Failure::field("model", "is not UTF-8"))?;
+    Ok(json_response(&ServedModel::find(&app.models, &id)?.to_json(app.started)))
+}
+
+async fn report_metrics(State(app): State<Arc<App>>) -> Outcome<Response> {
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], app.metrics.report(&app.models)?).into_response())
+}
