@@ -61,7 +61,7 @@ impl HostPart {
         self.program.run(Call {
             inputs,
             outputs,
-            state: &mut *self.program.new_state(0),
+            state: &mut *self.program.new_state(Default::default()),
             checkpoint: waiting.checkpoint,
         })?;
         for (&id, room) in self.outputs.iter().zip(&mut room) {

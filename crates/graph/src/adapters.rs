@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use hotshoe_tensor::{DType, Result, Tensor, bail, error};
 
-use crate::{Builder, Dim, Graph, LowRank, Op, Projection, Source, Update, ValueId};
+use crate::{Builder, Dim, Graph, LowRank, Op, Projection, Source, Unary, Update, ValueId};
 
 /// A use of a weight. A tied model's one table has both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ impl Graph {
     /// finished result. So a token's bits do not depend on what the other adapters change.
     pub fn with_adapters(&self, adapters: &[&HashMap<Site, Change>]) -> Result<Self> {
         let mut builder = Builder::default();
-        (builder.graph.symbols, builder.graph.kv_layers) = (self.symbols.clone(), self.kv_layers.clone());
+        builder.graph = self.outline();
         let mut renamed = HashMap::with_capacity(self.values.len());
         for (id, value) in self.values().filter(|(_, value)| !matches!(value.source, Source::Computed(_))) {
             renamed.insert(id, builder.define(value.ty.clone(), value.source.clone()));
@@ -81,8 +81,13 @@ impl<'a> Adapting<'a> {
                 let rows = self.copy(op.clone())?[0];
                 Ok(vec![self.lookup(table, ids, rows)?])
             }
-            Op::MatMul { ref projections, activation: Some(_), .. } if projections.iter().any(is_changed) => {
-                bail!(Unsupported, "an adapter cannot change a product that carries its activation")
+            Op::MatMul { input, ref projections, residual, activation: Some(activation) }
+                if projections.iter().any(is_changed) =>
+            {
+                let sums =
+                    self.node(&Op::MatMul { input, projections: projections.clone(), residual, activation: None })?;
+                let function = Unary::Activate(activation);
+                sums.into_iter().map(|input| self.builder.push(Op::Unary { function, input })).collect()
             }
             Op::MatMul { input, ref projections, .. } => {
                 let products = self.copy(op.clone())?.into_iter().zip(projections);

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use hotshoe_tensor::{DType, Result, Tensor, ensure};
 
-use crate::{Dim, Graph, KvLayer, Node, Op, Source, StateId, Symbol, Value, ValueId, ValueType, WeightName, verify};
+use crate::{
+    Dim, Graph, KvLayer, Node, Op, RecurrentId, RecurrentLayer, Source, StateId, Symbol, Value, ValueId, ValueType,
+    WeightName, verify,
+};
 
 /// A graph under construction. A node that does not fit is refused where it is added.
 #[derive(Debug, Default)]
@@ -79,6 +82,12 @@ impl Builder {
     pub fn kv_layer(&mut self, layer: KvLayer) -> StateId {
         self.graph.kv_layers.push(layer);
         StateId(self.graph.kv_layers.len() - 1)
+    }
+
+    /// Declares one more recurrent layer.
+    pub fn recurrent_layer(&mut self, layer: RecurrentLayer) -> RecurrentId {
+        self.graph.recurrent_layers.push(layer);
+        RecurrentId(self.graph.recurrent_layers.len() - 1)
     }
 
     /// Appends an op with one result.

@@ -2,7 +2,7 @@
 
 use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut, ensure};
 
-use crate::{Bindings, Dim, Op, Symbol, ValueType};
+use crate::{Bindings, Dim, KvLayer, Op, RecurrentLayer, Symbol, ValueType};
 
 /// Names a value of one graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,26 +13,6 @@ impl ValueId {
     pub fn index(self) -> usize {
         self.0
     }
-}
-
-/// Names one layer of a graph's KV cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StateId(pub(crate) usize);
-
-impl StateId {
-    /// The place in [`Graph::kv_layers`].
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
-
-/// What one attention layer keeps for each position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KvLayer {
-    /// The number of key and value heads.
-    pub kv_heads: usize,
-    /// The width of a head.
-    pub head_dim: usize,
 }
 
 /// Where a weight's bytes are to be found.
@@ -89,6 +69,7 @@ pub struct Graph {
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) outputs: Vec<(String, ValueId)>,
     pub(crate) kv_layers: Vec<KvLayer>,
+    pub(crate) recurrent_layers: Vec<RecurrentLayer>,
 }
 
 impl Graph {
@@ -163,6 +144,29 @@ impl Graph {
     /// The layers of the KV cache that a caller must own.
     pub fn kv_layers(&self) -> &[KvLayer] {
         &self.kv_layers
+    }
+
+    /// The layers whose recurrent state a caller must own.
+    pub fn recurrent_layers(&self) -> &[RecurrentLayer] {
+        &self.recurrent_layers
+    }
+
+    /// A graph with these symbols and this state, and nothing else yet.
+    pub(crate) fn outline(&self) -> Self {
+        let (kv_layers, recurrent_layers) = (self.kv_layers.clone(), self.recurrent_layers.clone());
+        Self { symbols: self.symbols.clone(), kv_layers, recurrent_layers, ..Self::default() }
+    }
+
+    /// Whether `node` makes a result of the graph. In a language model, a cap on the logits may come between.
+    pub fn is_head(&self, node: &Node) -> bool {
+        self.outputs.iter().any(|&(_, mut id)| {
+            while let Some(&Op::Unary { input, .. } | &Op::Binary { left: input, .. }) =
+                self.producer(id).map(|node| &node.op).filter(|_| !self.kv_layers.is_empty())
+            {
+                id = input;
+            }
+            node.outputs.contains(&id)
+        })
     }
 
     /// The weights that the graph needs.

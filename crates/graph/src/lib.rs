@@ -13,6 +13,7 @@ mod op;
 pub mod passes;
 mod print;
 pub mod reference;
+mod state;
 mod step;
 mod types;
 mod verify;
@@ -21,11 +22,12 @@ mod view;
 pub use adapters::{Change, Site};
 pub use builder::Builder;
 pub use draws::{Draw, Draws};
-pub use graph::{Graph, KvLayer, Node, Source, StateId, Value, ValueId, WeightName};
+pub use graph::{Graph, Node, Source, Value, ValueId, WeightName};
 pub use op::{
-    Activation, Attention, Binary, Conv, Epilogue, IntegerMatMul, LowRank, Op, PAGE_TOKENS, PagedAttention, Projection,
-    RopePairing, Sample, Unary, Update, Window,
+    Activation, Attention, Binary, CausalConv, Conv, DeltaRule, Epilogue, Experts, Gating, IntegerMatMul, LowRank, Op,
+    PAGE_TOKENS, PagedAttention, Projection, RopePairing, Route, Sample, Unary, Update, Window,
 };
-pub use step::{Step, StepValues};
+pub use state::{Capacity, KvLayer, Pool, RecurrentId, RecurrentLayer, StateId, StateRun};
+pub use step::{Extra, Step, StepValues};
 pub use types::{Bindings, Dim, Symbol, ValueType};
 pub use view::View;

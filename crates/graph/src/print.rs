@@ -70,7 +70,16 @@ fn attributes(op: &Op) -> Vec<String> {
         Op::IntegerMatMul(op) => activated(op.scaled.and_then(|(_, epilogue)| epilogue.activation)),
         Op::RopeTable { amplitude, .. } => Some(format!("amplitude={amplitude}")),
         Op::Rope { head_dim, pairing, .. } => Some(format!("head_dim={head_dim}, pairing={pairing:?}")),
-        Op::PagedAttention(op) => Some(format!("state={}, scale={}, window={:?}", op.state.0, op.scale, op.window)),
+        Op::PagedAttention(op) => {
+            let usual = format!("state={}, scale={}, window={:?}", op.state.0, op.scale, op.window);
+            return [usual].into_iter().chain(op.cap.map(|cap| format!("cap={cap}"))).collect();
+        }
+        Op::Route(op) => Some(format!("normalizes={}", op.normalizes)),
+        Op::RoutedGate { gating, .. } => Some(format!("{gating:?}")),
+        Op::CausalConv(op) => Some(format!("state={}", op.state.0)),
+        Op::DeltaRule(op) => {
+            Some(format!("state={}, key_heads={}, is_tiled={}", op.state.0, op.key_heads, op.is_tiled))
+        }
         Op::Attention(op) => Some(format!("scale={}", op.scale)),
         Op::Conv(op) => {
             let windows = op.windows.iter().map(Window::to_string);

@@ -7,7 +7,28 @@ use std::ops::Range;
 
 use hotshoe_tensor::{DType, Result, TensorView};
 
-use crate::{Builder, ValueId};
+use crate::{Builder, Dim, Source, ValueId};
+
+/// An argument that only some models take. Those that one does take follow the others, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// int32 `[pages]`: like `page_table`, for [`Pool::Window`](crate::Pool). A page that no token sees may be -1.
+    WindowTable,
+    /// int32 `[tokens, 2]`: see [`StateRun`](crate::StateRun).
+    States,
+    /// int32 `[tokens]`: 1 where a token's sequence is long enough for the model's other rope, and else 0.
+    IsLong,
+}
+
+impl Extra {
+    /// In the order of the arguments.
+    pub const ALL: [Self; 3] = [Self::WindowTable, Self::States, Self::IsLong];
+
+    /// The argument's name.
+    pub fn name(self) -> &'static str {
+        ["window_table", "states", "is_long"][self as usize]
+    }
+}
 
 /// A step's arguments as a model sees them while it builds its graph.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +46,7 @@ pub struct StepValues {
 }
 
 impl StepValues {
-    /// Declares the arguments, which must be the graph's only ones.
+    /// Declares the arguments that all models take. The graph may have no others but [extras](Self::extra).
     pub fn declare(builder: &mut Builder) -> Self {
         let [tokens, pages, rows] = ["tokens", "pages", "logit_rows"].map(|name| builder.symbol(name));
         let mut input = |name, length| builder.input(name, DType::I32, &[length]);
@@ -37,6 +58,27 @@ impl StepValues {
             logit_rows: input("logit_rows", rows),
         }
     }
+
+    /// One of the other arguments, which is declared when it is first asked for.
+    pub fn extra(&self, builder: &mut Builder, extra: Extra) -> ValueId {
+        let find = |builder: &Builder, extra: Extra| {
+            builder.graph.inputs().find(|input| input.0 == extra.name()).map(|input| input.1)
+        };
+        if let Some(id) = find(builder, extra) {
+            return id;
+        }
+        let [tokens, pages] = [self.tokens, self.page_table].map(|id| builder.graph.value(id).ty.shape[0]);
+        let shapes: [&[Dim]; 3] = [&[pages], &[tokens, Dim::Fixed(2)], &[tokens]];
+        let id = builder.input(extra.name(), DType::I32, shapes[extra as usize]);
+        let in_order = Vec::from_iter(Extra::ALL.into_iter().filter_map(|extra| find(builder, extra)));
+        for (place, id) in (builder.graph.inputs.len() - in_order.len()..).zip(in_order) {
+            builder.graph.inputs[place] = id;
+            if let Source::Input { ordinal, .. } = &mut builder.graph.values[id.0].source {
+                *ordinal = place;
+            }
+        }
+        id
+    }
 }
 
 /// A step's arguments as a caller fills them. Reusing one keeps its memory.
@@ -47,13 +89,15 @@ pub struct Step {
     page_starts: Vec<i32>,
     page_table: Vec<i32>,
     logit_rows: Vec<i32>,
+    /// By [`Extra`]. Those that the model does not take stay empty.
+    extras: [Vec<i32>; 3],
 }
 
 impl Step {
     /// Empties the step.
     pub fn clear(&mut self) {
-        let Self { tokens, positions, page_starts, page_table, logit_rows } = self;
-        [tokens, positions, page_starts, page_table, logit_rows].into_iter().for_each(Vec::clear);
+        let Self { tokens, positions, page_starts, page_table, logit_rows, extras } = self;
+        [tokens, positions, page_starts, page_table, logit_rows].into_iter().chain(extras).for_each(Vec::clear);
     }
 
     /// Adds the next `tokens` of a sequence, the first of them at `position`.
@@ -68,6 +112,11 @@ impl Step {
         self.logit_rows.extend(logits.map(|row| (first_row + row) as i32));
     }
 
+    /// Adds the latest sequence's part of an argument that the model takes.
+    pub fn push_extra(&mut self, extra: Extra, values: impl IntoIterator<Item = i32>) {
+        self.extras[extra as usize].extend(values);
+    }
+
     /// How many rows of logits the step asks for.
     pub fn logit_rows(&self) -> usize {
         self.logit_rows.len()
@@ -76,8 +125,11 @@ impl Step {
     /// Lends the arguments, in the order of [`StepValues`], to `call`.
     pub fn with_inputs<T>(&self, call: impl FnOnce(&[TensorView]) -> Result<T>) -> Result<T> {
         let columns = [&self.tokens, &self.positions, &self.page_starts, &self.page_table, &self.logit_rows];
-        let shapes = columns.map(|column| [column.len()]);
-        let view = |index: usize| TensorView::new(columns[index], &shapes[index]);
-        call(&[view(0)?, view(1)?, view(2)?, view(3)?, view(4)?])
+        let extras = Extra::ALL.into_iter().zip(&self.extras).filter(|(_, column)| !column.is_empty());
+        let all = columns.map(|column| (column, 1)).into_iter();
+        let all = all.chain(extras.map(|(extra, column)| (column, if extra == Extra::States { 2 } else { 1 })));
+        let shaped = Vec::from_iter(all.map(|(column, rank)| (column, rank, [column.len() / rank, rank])));
+        let views = shaped.iter().map(|(column, rank, shape)| TensorView::new(column, &shape[..*rank]));
+        call(&views.collect::<Result<Vec<_>>>()?)
     }
 }

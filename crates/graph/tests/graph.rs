@@ -66,14 +66,15 @@ fn a_node_that_does_not_fit_is_refused_with_its_values() -> Result<()> {
     let (narrow, short) = (builder.weight("narrow", &[4, 5])?, builder.weight("short", &[4])?);
     let attention = PagedAttention {
         query: hidden,
-        key: hidden,
-        value: hidden,
+        entries: Some([hidden; 2]),
         positions: step.positions,
         page_starts: step.page_starts,
         page_table: step.page_table,
-        state: builder.kv_layer(KvLayer { kv_heads: 2, head_dim: 3 }),
+        state: builder.kv_layer(KvLayer { kv_heads: 2, head_dim: 3, pool: hotshoe_graph::Pool::Full }),
         scale: 1.0,
         window: None,
+        cap: None,
+        sinks: None,
     };
     let cases = [
         (project(hidden, narrow, None), "matmul: @narrow is float32[4, 5], but must be 6 wide"),

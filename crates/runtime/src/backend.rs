@@ -2,7 +2,7 @@
 
 use std::{any::Any, sync::Arc};
 
-use hotshoe_graph::Graph;
+use hotshoe_graph::{Capacity, Graph, Pool};
 use hotshoe_tensor::{Memory, Result, Storage, Tensor, TensorView, TensorViewMut, bail, error};
 
 use crate::{CompileOptions, Machine, Weights};
@@ -56,8 +56,8 @@ pub trait Backend: Send + Sync {
 
 /// A compiled graph with its weights. It keeps nothing from one call to the next, so calls may overlap.
 pub trait Program: Send + Sync {
-    /// An empty KV cache with page ids `0..pages`. A page takes memory only once it is used.
-    fn new_state(&self, pages: usize) -> Box<dyn State>;
+    /// An empty state with this many pages and slots. Each takes memory only once it is used.
+    fn new_state(&self, capacity: Capacity) -> Box<dyn State>;
 
     /// Runs the graph to its end. After an error the positions that this call was to store hold anything.
     fn run(&self, call: Call) -> Result<()>;
@@ -83,7 +83,7 @@ pub trait Program: Send + Sync {
 /// The programs of one back end that declare no state can take turns with one of these.
 pub trait State: Any + Send {
     /// For each `[from, to]` in turn, makes KV page `to` hold what page `from` does. Both must be in range.
-    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()>;
+    fn copy_pages(&mut self, pool: Pool, copies: &[[usize; 2]]) -> Result<()>;
 }
 
 impl dyn State {

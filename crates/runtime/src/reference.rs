@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hotshoe_graph::{
-    Graph, ValueId,
-    reference::{KvCache, evaluate},
+    Capacity, Graph, Pool, ValueId,
+    reference::{Cache, evaluate},
 };
 use hotshoe_tensor::{DType, Result, Tensor, TensorView};
 
@@ -65,16 +65,16 @@ fn decode(weight: &Weight, encoding: Encoding, dtype: DType) -> Result<Arc<Tenso
     Ok(tensor)
 }
 
-impl State for KvCache {
-    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
-        copies.iter().for_each(|&[from, to]| self.copy_page(from, to));
+impl State for Cache {
+    fn copy_pages(&mut self, pool: Pool, copies: &[[usize; 2]]) -> Result<()> {
+        copies.iter().for_each(|&[from, to]| self.copy_page(pool, from, to));
         Ok(())
     }
 }
 
 impl Program for ReferenceProgram {
-    fn new_state(&self, _pages: usize) -> Box<dyn State> {
-        Box::new(KvCache::new(self.kv_dtype))
+    fn new_state(&self, capacity: Capacity) -> Box<dyn State> {
+        Box::new(Cache::new(self.kv_dtype, capacity.slots))
     }
 
     fn run(&self, call: Call) -> Result<()> {

@@ -221,12 +221,11 @@ impl Weights {
 
 /// The embedding tables, and the matrices whose products the graph returns.
 fn vocabulary_matrices(graph: &Graph) -> HashSet<ValueId> {
-    let is_result = |id: &ValueId| graph.outputs().iter().any(|(_, result)| result == id);
     let mut matrices = HashSet::new();
     for node in graph.nodes() {
         match &node.op {
             Op::Embedding { table, .. } => matrices.extend([*table]),
-            Op::MatMul { projections, .. } if node.outputs.iter().any(is_result) => {
+            Op::MatMul { projections, .. } if graph.is_head(node) => {
                 matrices.extend(projections.iter().map(|projection| projection.weight));
             }
             _ => {}

@@ -25,7 +25,6 @@ impl Op {
             | Op::GatherRows { input: first, rows: second }
             | Op::RmsNorm { input: first, scale: second, .. }
             | Op::Gate { gate: first, up: second, .. }
-            | Op::RopeTable { positions: first, frequencies: second, .. }
             | Op::Rope { input: first, table: second, .. }
             | Op::Binary { left: first, right: second, .. } => vec![first, second],
             Op::MatMul { input, projections, residual, .. } => {
@@ -38,9 +37,30 @@ impl Op {
                 let factors = op.updates.iter_mut().flat_map(|update| [&mut update.down, &mut update.up]);
                 [&mut op.input, &mut op.base, &mut op.slots].into_iter().chain(factors).collect()
             }
+            Op::Route(op) => [&mut op.logits].into_iter().chain(&mut op.scales).collect(),
+            Op::RoutedGate { input, experts, gate, up, .. } => {
+                [input].into_iter().chain(experts.inputs([gate, up])).collect()
+            }
+            Op::RoutedMatMul { input, experts, projection, weights, residual } => {
+                [input].into_iter().chain(experts.inputs([projection])).chain([weights]).chain(residual).collect()
+            }
+            Op::RopeTable { positions, frequencies, other, .. } => {
+                [positions, frequencies].into_iter().chain(other.iter_mut().flatten()).collect()
+            }
             Op::PagedAttention(op) => {
-                let [query, key, value] = [&mut op.query, &mut op.key, &mut op.value];
-                vec![query, key, value, &mut op.positions, &mut op.page_starts, &mut op.page_table]
+                let rows = [&mut op.query].into_iter().chain(op.entries.iter_mut().flatten());
+                rows.chain([&mut op.positions, &mut op.page_starts, &mut op.page_table]).chain(&mut op.sinks).collect()
+            }
+            Op::CausalConv(op) => vec![&mut op.input, &mut op.taps, &mut op.states],
+            Op::DeltaRule(op) => {
+                vec![
+                    &mut op.input,
+                    &mut op.steps,
+                    &mut op.strengths,
+                    &mut op.step_biases,
+                    &mut op.rates,
+                    &mut op.states,
+                ]
             }
             Op::Attention(op) => {
                 let views = [&mut op.query, &mut op.key, &mut op.value].into_iter().chain(&mut op.mask);
@@ -70,7 +90,8 @@ impl Op {
         match self {
             Op::Embedding { table, .. } => vec![*table],
             Op::MatMul { projections, .. } => projections.iter().map(|projection| projection.weight).collect(),
-            Op::GatedMatMul { gate, up, .. } => vec![gate.weight, up.weight],
+            Op::GatedMatMul { gate, up, .. } | Op::RoutedGate { gate, up, .. } => vec![gate.weight, up.weight],
+            Op::RoutedMatMul { projection, .. } => vec![projection.weight],
             Op::LowRank(op) => op.updates.iter().flat_map(|update| [update.down, update.up]).collect(),
             _ => Vec::new(),
         }
@@ -78,7 +99,7 @@ impl Op {
 }
 
 impl Projection {
-    fn inputs(&mut self) -> impl Iterator<Item = &mut ValueId> {
+    pub(super) fn inputs(&mut self) -> impl Iterator<Item = &mut ValueId> {
         [&mut self.weight].into_iter().chain(&mut self.bias)
     }
 }

@@ -1,16 +1,20 @@
 //! The closed set of operations.
 
+mod experts;
 mod functions;
 mod inputs;
 mod parts;
+mod recurrent;
 
 use std::ops::Range;
 
+pub use experts::{Experts, Gating, Route};
 pub use functions::{Activation, Binary, Unary};
 use hotshoe_tensor::DType;
 pub use parts::{
     Attention, Conv, Epilogue, IntegerMatMul, LowRank, PagedAttention, Projection, RopePairing, Sample, Update, Window,
 };
+pub use recurrent::{CausalConv, DeltaRule};
 
 use crate::{ValueId, ValueType, View};
 
@@ -78,6 +82,34 @@ pub enum Op {
         /// The gate's non-linearity.
         activation: Activation,
     },
+    /// Chooses each token's experts, and weighs them.
+    Route(Route),
+    /// A gated product of each token by each of its experts, side by side: `[T, top * outputs]`.
+    RoutedGate {
+        /// `[T, inputs]`.
+        input: ValueId,
+        /// Which experts each token has.
+        experts: Experts,
+        /// The projection that opens the gate.
+        gate: Projection,
+        /// The projection that is gated.
+        up: Projection,
+        /// How the two are joined.
+        gating: Gating,
+    },
+    /// Projects each part of a token's row by its expert, and sums them by weight in that order: `[T, outputs]`.
+    RoutedMatMul {
+        /// `[T, top * inputs]`.
+        input: ValueId,
+        /// Which experts each token has.
+        experts: Experts,
+        /// Its bias is weighed too.
+        projection: Projection,
+        /// `[T, top]`.
+        weights: ValueId,
+        /// Added last.
+        residual: Option<ValueId>,
+    },
     /// Adds to each token's row the low-rank product that its slot selects: `[T, outputs]`.
     LowRank(LowRank),
     /// The rotations of each position: `[T, 2 * pairs]`, all cosines and then all sines, times `amplitude`.
@@ -90,6 +122,8 @@ pub enum Op {
         frequencies: ValueId,
         /// 1 unless the rope scaling says otherwise.
         amplitude: f32,
+        /// A switch for each token, int32 `[T]`, and the frequencies that it has instead where that is not 0.
+        other: Option<[ValueId; 2]>,
     },
     /// Rotates the first `2 * pairs` values of every head and keeps the rest.
     Rope {
@@ -104,6 +138,10 @@ pub enum Op {
     },
     /// Stores the new keys and values, then attends causally: `[T, heads * head_dim]`.
     PagedAttention(PagedAttention),
+    /// A short convolution along each sequence.
+    CausalConv(CausalConv),
+    /// Linear attention, whose memory of a sequence has a fixed size.
+    DeltaRule(DeltaRule),
     /// Attends with no cache: `[batch, queries, heads, value_dim]`.
     Attention(Attention),
     /// Gives the last axis a mean of 0 and a variance of 1, then scales and shifts it.
@@ -259,6 +297,11 @@ impl Op {
             Op::MatMul { .. } => "matmul",
             Op::GatedMatMul { .. } => "gated_matmul",
             Op::Gate { .. } => "gate",
+            Op::Route(_) => "route",
+            Op::RoutedGate { .. } => "routed_gate",
+            Op::RoutedMatMul { .. } => "routed_matmul",
+            Op::CausalConv(_) => "causal_conv",
+            Op::DeltaRule(_) => "delta_rule",
             Op::LowRank(_) => "low_rank",
             Op::RopeTable { .. } => "rope_table",
             Op::Rope { .. } => "rope",

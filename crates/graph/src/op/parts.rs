@@ -52,21 +52,19 @@ pub enum RopePairing {
 /// Grouped-query attention over a paged KV cache.
 ///
 /// Position `p` of token `t`'s sequence lives in page `page_table[page_starts[t] + p / PAGE_TOKENS]`. Token `t` sees
-/// the positions up to `positions[t]`, which this call or an earlier one must have stored. A NaN in a key or a value
-/// spoils the whole head for each token that sees it, and for no other.
+/// the positions up to `positions[t]`, which this call or an earlier one must have stored. The entries of pages that no
+/// token sees are not read. A NaN in a key or a value spoils the whole head for each token that sees it, and no other.
 #[derive(Clone, Copy, Debug)]
 pub struct PagedAttention {
     /// `[T, heads * head_dim]`, where the heads are a multiple of the KV heads.
     pub query: ValueId,
-    /// `[T, kv_heads * head_dim]`.
-    pub key: ValueId,
-    /// `[T, kv_heads * head_dim]`.
-    pub value: ValueId,
+    /// The keys and the values to store, each `[T, kv_heads * head_dim]`; unless an earlier op of the call has.
+    pub entries: Option<[ValueId; 2]>,
     /// int32 `[T]`.
     pub positions: ValueId,
     /// int32 `[T]`.
     pub page_starts: ValueId,
-    /// int32 `[pages]`.
+    /// int32 `[pages]`, of the layer's pool.
     pub page_table: ValueId,
     /// The cache, which gives `kv_heads` and `head_dim`.
     pub state: StateId,
@@ -74,6 +72,10 @@ pub struct PagedAttention {
     pub scale: f32,
     /// How many of the latest positions a token sees, its own included; all of them if absent.
     pub window: Option<usize>,
+    /// Turns each scaled score into `cap * tanh(score / cap)`.
+    pub cap: Option<f32>,
+    /// `[heads]`: for each head one more score, which takes its share of the softmax and has no value.
+    pub sinks: Option<ValueId>,
 }
 
 /// `softmax(query · keyᵀ * scale + mask) · value`, for each head.

@@ -32,8 +32,7 @@ fn extract(graph: &Graph, inputs: &[ValueId], outputs: &[(&str, ValueId)]) -> Re
     }
 
     let (mut builder, mut renamed) = (Builder::default(), HashMap::with_capacity(needed.len()));
-    builder.graph.symbols.clone_from(&graph.symbols);
-    builder.graph.kv_layers.clone_from(&graph.kv_layers);
+    builder.graph = graph.outline();
     // Values are numbered in the order in which they are defined, so a node comes after all that it reads.
     for id in inputs.iter().copied().chain(needed) {
         let value = graph.value(id);

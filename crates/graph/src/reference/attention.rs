@@ -1,73 +1,18 @@
 //! What attention computes, with a cache and without.
 
-use std::collections::HashMap;
-
-use half::f16;
-use hotshoe_tensor::{DType, Result, blocks, error};
+use hotshoe_tensor::{Result, error};
 
 use super::{
-    Operands,
+    Cache, Operands,
     rows::{dot, softmax},
 };
-use crate::{Attention, PAGE_TOKENS, PagedAttention, View};
+use crate::{Attention, KvLayer, PAGE_TOKENS, PagedAttention, View};
 
-const Q8_0_BLOCK: usize = 32;
-
-/// The keys and values of every position stored so far.
-#[derive(Debug)]
-pub struct KvCache {
-    dtype: DType,
-    /// By layer and slot, where a slot is `page * PAGE_TOKENS + offset`.
-    entries: HashMap<(usize, usize), [Vec<f32>; 2]>,
-}
-
-impl KvCache {
-    /// An empty cache that rounds what it stores to `dtype`: float16 or q8_0, which saturate, or float32.
-    pub fn new(dtype: DType) -> Self {
-        Self { dtype, entries: HashMap::new() }
-    }
-
-    /// Stores in page `to` what page `from` holds.
-    pub fn copy_page(&mut self, from: usize, to: usize) {
-        let held = self.entries.iter().filter(|((_, slot), _)| slot / PAGE_TOKENS == from);
-        let copies =
-            held.map(|((layer, slot), entry)| ((*layer, to * PAGE_TOKENS + slot % PAGE_TOKENS), entry.clone()));
-        self.entries.extend(copies.collect::<Vec<_>>());
-    }
-
-    /// What is read back of one token's keys or values.
-    fn round(&self, values: &[f32], head_dim: usize) -> Result<Vec<f32>> {
-        let (mut values, largest) = (values.to_vec(), f16::MAX.to_f32());
-        match self.dtype {
-            DType::F16 => values.iter_mut().for_each(|x| *x = f16::from_f32(x.clamp(-largest, largest)).to_f32()),
-            DType::Q8_0 => {
-                values.chunks_mut(head_dim).flat_map(|head| head.chunks_mut(Q8_0_BLOCK)).try_for_each(round_to_q8_0)?;
-            }
-            _ => {}
-        }
-        Ok(values)
-    }
-}
-
-/// Rounds one block, which may be short. A NaN spreads over it.
-fn round_to_q8_0(block: &mut [f32]) -> Result<()> {
-    if block.iter().any(|x| x.is_nan()) {
-        block.fill(f32::NAN);
-        return Ok(());
-    }
-    let (mut padded, largest) = ([0.0; Q8_0_BLOCK], 127.0 * f16::MAX.to_f32());
-    padded.iter_mut().zip(&*block).for_each(|(padded, x)| *padded = x.clamp(-largest, largest));
-    let mut encoded = vec![0; DType::Q8_0.block_bytes()];
-    blocks::encode(DType::Q8_0, &padded, &mut encoded)?;
-    blocks::decode(DType::Q8_0, &encoded, &mut padded)?;
-    block.copy_from_slice(&padded[..block.len()]);
-    Ok(())
-}
-
-pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCache) -> Result<Vec<f32>> {
+pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut Cache) -> Result<Vec<f32>> {
     let layer = op.state.index();
-    let head_dim = operands.graph.kv_layers()[layer].head_dim;
-    let (width, kv_width) = (operands.graph.width(op.query), operands.graph.width(op.key));
+    let KvLayer { kv_heads, head_dim, pool } = operands.graph.kv_layers()[layer];
+    let (width, kv_width) = (operands.graph.width(op.query), kv_heads * head_dim);
+    let sinks = op.sinks.map(|sinks| operands.slice::<f32>(sinks)).transpose()?;
     let (positions, page_starts) = (operands.slice::<i32>(op.positions)?, operands.slice::<i32>(op.page_starts)?);
     let page_table = operands.slice::<i32>(op.page_table)?;
     let slot = |token: usize, position: usize| -> Result<usize> {
@@ -77,10 +22,12 @@ pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCach
         Ok(page * PAGE_TOKENS + position % PAGE_TOKENS)
     };
 
-    let new_entries = operands.slice(op.key)?.chunks(kv_width).zip(operands.slice(op.value)?.chunks(kv_width));
-    for (token, (key, value)) in new_entries.enumerate() {
-        let entry = [cache.round(key, head_dim)?, cache.round(value, head_dim)?];
-        cache.entries.insert((layer, slot(token, positions[token] as usize)?), entry);
+    if let Some([keys, values]) = op.entries {
+        let new_entries = operands.slice(keys)?.chunks(kv_width).zip(operands.slice(values)?.chunks(kv_width));
+        for (token, (key, value)) in new_entries.enumerate() {
+            let entry = [cache.round(key, head_dim)?, cache.round(value, head_dim)?];
+            cache.entries[pool as usize].insert((layer, slot(token, positions[token] as usize)?), entry);
+        }
     }
 
     let mut result = Vec::new();
@@ -88,12 +35,14 @@ pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut KvCach
         let end = positions[token] as usize + 1;
         let mut seen = Vec::new();
         for position in op.window.map_or(0, |window| end.saturating_sub(window))..end {
-            let entry = cache.entries.get(&(layer, slot(token, position)?));
+            let entry = cache.entries[pool as usize].get(&(layer, slot(token, position)?));
             seen.push(entry.ok_or_else(|| error!(InvalidArgument, "position {position} was never stored"))?);
         }
         for (head, query) in queries.chunks(head_dim).enumerate() {
             let start = head / (width / kv_width) * head_dim;
-            let weights = softmax(seen.iter().map(|[key, _]| dot(query, &key[start..]) * f64::from(op.scale)));
+            let capped = |score: f64| op.cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
+            let scores = seen.iter().map(|[key, _]| capped(dot(query, &key[start..]) * f64::from(op.scale)));
+            let weights = softmax(scores.chain(sinks.map(|sinks| f64::from(sinks[head]))));
             let is_spoilt = seen.iter().any(|[_, value]| value[start..start + head_dim].iter().any(|x| x.is_nan()));
             for column in start..start + head_dim {
                 let sum: f64 = seen.iter().zip(&weights).map(|([_, value], w)| w * f64::from(value[column])).sum();

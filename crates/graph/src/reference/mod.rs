@@ -3,15 +3,18 @@
 //! Within an op, sums and functions are taken in float64.
 
 mod attention;
+mod cache;
+mod experts;
 mod general;
 mod number;
 mod products;
+mod recurrent;
 mod rows;
 mod sample;
 
 use std::collections::HashMap;
 
-pub use attention::KvCache;
+pub use cache::Cache;
 use hotshoe_tensor::{DType, Element, Result, Storage, Tensor, TensorView, TensorViewMut, bail, convert, error};
 
 use self::{
@@ -24,7 +27,7 @@ use crate::{Epilogue, Graph, Op, Source, ValueId};
 pub fn evaluate(
     graph: &Graph,
     weights: &HashMap<ValueId, Tensor>,
-    cache: &mut KvCache,
+    cache: &mut Cache,
     (inputs, outputs): (&[TensorView], &mut [TensorViewMut]),
     checkpoint: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
@@ -42,9 +45,11 @@ pub fn evaluate(
         };
         let operands = Operands { graph, find: &find };
         let shapes: Vec<_> = node.outputs.iter().map(|&id| bindings.shape(&graph.value(id).ty)).collect();
+        let sole = |result| Ok(vec![Tensor::from_vec::<f32>(result, &shapes[0])?]);
         let results = match &node.op {
-            Op::PagedAttention(op) => attention::paged(&operands, op, cache)
-                .and_then(|result| Ok(vec![Tensor::from_vec(result, &shapes[0])?])),
+            Op::PagedAttention(op) => attention::paged(&operands, op, cache).and_then(sole),
+            Op::CausalConv(op) => recurrent::causal_conv(&operands, op, cache).and_then(sole),
+            Op::DeltaRule(op) => recurrent::delta_rule(&operands, op, cache).and_then(sole),
             op => operands.apply(op, &shapes),
         };
         computed.extend(node.outputs.iter().copied().zip(results.map_err(|error| error.within(node.op.name()))?));
@@ -91,8 +96,23 @@ impl<'data> Operands<'_, 'data> {
                 pairs.map(|(&gate, up)| activate(*activation, gate.into()) as f32 * up).collect()
             }
             Op::LowRank(op) => products::low_rank(self, op)?,
-            Op::RopeTable { positions, frequencies, amplitude } => {
-                rows::rope_table(self.slice(*positions)?, self.slice(*frequencies)?, *amplitude)
+            Op::Route(op) => return experts::route(self, op, shape),
+            Op::RoutedGate { input, experts, gate, up, gating } => {
+                experts::gate(self, *input, experts, ([gate, up], *gating))?
+            }
+            Op::RoutedMatMul { input, experts, projection, weights, residual } => {
+                experts::matmul(self, [*input, *weights], experts, (projection, *residual))?
+            }
+            Op::RopeTable { positions, frequencies, amplitude, other } => {
+                let mut table = Vec::new();
+                for (token, &position) in self.slice(*positions)?.iter().enumerate() {
+                    let frequencies = match *other {
+                        Some([switches, other]) if self.slice::<i32>(switches)?[token] != 0 => other,
+                        _ => *frequencies,
+                    };
+                    table.extend(rows::rotations(position, self.slice(frequencies)?, *amplitude));
+                }
+                table
             }
             Op::Rope { input, table, head_dim, pairing } => {
                 let mut result = self.slice(*input)?.to_vec();

@@ -60,16 +60,9 @@ pub(super) fn dynamic_quantize(input: &[f32]) -> (Vec<u8>, f32, u8) {
     (input.iter().map(|x| ((x / scale).round_ties_even() + f32::from(zero)) as u8).collect(), scale, zero)
 }
 
-pub(super) fn rope_table(positions: &[i32], frequencies: &[f32], amplitude: f32) -> Vec<f32> {
-    let mut result = Vec::new();
-    for &position in positions {
-        for wave in [f64::cos, f64::sin] {
-            result.extend(
-                frequencies.iter().map(|frequency| wave(f64::from(position as f32 * frequency)) as f32 * amplitude),
-            );
-        }
-    }
-    result
+pub(super) fn rotations(position: i32, frequencies: &[f32], amplitude: f32) -> Vec<f32> {
+    let angles = || frequencies.iter().map(|frequency| f64::from(position as f32 * frequency));
+    angles().map(f64::cos).chain(angles().map(f64::sin)).map(|wave| wave as f32 * amplitude).collect()
 }
 
 pub(super) fn rotate(head: &mut [f32], rotations: &[f32], pairing: RopePairing) {

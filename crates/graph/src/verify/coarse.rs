@@ -64,7 +64,7 @@ impl Checker<'_> {
         Ok(ValueType { dtype: DType::F32, shape: [leading, &[Dim::Fixed(outputs)]].concat() })
     }
 
-    fn epilogue(&self, result: ValueType, epilogue: &Epilogue) -> Result<ValueType> {
+    pub(super) fn epilogue(&self, result: ValueType, epilogue: &Epilogue) -> Result<ValueType> {
         let outputs = result.shape.last().and_then(|dim| dim.fixed()).unwrap_or(0);
         epilogue.bias.map_or(Ok(()), |bias| self.vector(bias, DType::F32, outputs))?;
         epilogue.residual.map_or(Ok(result.clone()), |id| self.same(self.ty(id).clone(), &result, "the residual"))
@@ -154,8 +154,9 @@ impl Checker<'_> {
         };
         let (rows, width) = self.matrix(op.query)?;
         let kv_width = layer.kv_heads.saturating_mul(layer.head_dim);
-        self.same(self.ty(op.key).clone(), &matrix(rows, kv_width), "the key")?;
-        self.same(self.ty(op.value).clone(), &matrix(rows, kv_width), "the value")?;
+        for (&entry, what) in op.entries.iter().flatten().zip(["the key", "the value"]) {
+            self.same(self.ty(entry).clone(), &matrix(rows, kv_width), what)?;
+        }
         ensure!(
             width.is_multiple_of(kv_width),
             InvalidArgument,
@@ -170,6 +171,8 @@ impl Checker<'_> {
         }
         self.indices(op.page_table)?;
         ensure!(op.window != Some(0), InvalidArgument, "a window must hold at least one position");
+        ensure!(op.cap.is_none_or(|cap| cap > 0.0 && cap.is_normal()), InvalidArgument, "a cap must be above 0");
+        op.sinks.map_or(Ok(()), |sinks| self.vector(sinks, DType::F32, width / layer.head_dim))?;
         Ok(matrix(rows, width))
     }
 

@@ -1,7 +1,9 @@
 //! The typing rule of each op.
 
 mod coarse;
+mod experts;
 mod general;
+mod recurrent;
 
 use hotshoe_tensor::{DType, Result, bail, ensure};
 
@@ -25,7 +27,17 @@ pub(crate) fn result_types(graph: &Graph, op: &Op) -> Result<Vec<ValueType>> {
             check.same(check.ty(*up).clone(), &matrix(rows, width), "what is gated")?
         }
         Op::LowRank(op) => check.low_rank(op)?,
-        Op::RopeTable { positions, frequencies, .. } => {
+        Op::Route(op) => return check.route(op),
+        Op::RoutedGate { input, experts, gate, up, .. } => check.routed_gate(*input, experts, [gate, up])?,
+        Op::RoutedMatMul { input, experts, projection, weights, residual } => {
+            check.routed_matmul([*input, *weights], experts, projection, *residual)?
+        }
+        Op::CausalConv(op) => check.causal_conv(op)?,
+        Op::DeltaRule(op) => check.delta_rule(op)?,
+        Op::RopeTable { positions, frequencies, other, .. } => {
+            for (other, like) in other.iter().flatten().zip([positions, frequencies]) {
+                check.same(check.ty(*other).clone(), check.ty(*like), "an operand of the other rope")?;
+            }
             matrix(check.indices(*positions)?, 2 * check.parameter::<1>(*frequencies)?[0])
         }
         Op::Rope { input, table, head_dim, .. } => check.rope(*input, *table, *head_dim)?,

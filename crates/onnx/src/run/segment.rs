@@ -58,7 +58,7 @@ impl Segment {
         let outputs = self.results.iter().zip(&mut room);
         let outputs =
             outputs.map(|(result, room)| TensorViewMut::from_bytes(result.dtype, &result.flat_shape, room.bytes_mut()));
-        let state = state.get_or_insert_with(|| program.new_state(0));
+        let state = state.get_or_insert_with(|| program.new_state(Default::default()));
         control.run((graph, &**program), &arguments, &mut outputs.collect::<Result<Vec<_>>>()?, &mut **state)?;
         for (result, room) in self.results.iter().zip(room) {
             values.set(result.name, Held::Computed(Tensor::from_storage(result.dtype, &result.shape, room.share())?));
@@ -80,8 +80,11 @@ impl Segment {
         };
         let (arguments, program) =
             (self.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?, &self.compiled.program);
-        let results =
-            program.run_resident(&arguments, &mut **state.get_or_insert_with(|| program.new_state(0)), checkpoint)?;
+        let results = program.run_resident(
+            &arguments,
+            &mut **state.get_or_insert_with(|| program.new_state(Default::default())),
+            checkpoint,
+        )?;
         for (result, tensor) in self.results.iter().zip(results) {
             values.set(result.name, Held::Resident(tensor.reshape(&result.shape)?));
         }

@@ -65,7 +65,12 @@ impl Compiler {
             let program = backend.compile(recipe.clone(), &weights, &options, &|_, _| Ok(()))?;
             let storage = Storage::filled(dtype.byte_len(&shape)?, |bytes| {
                 let outputs = &mut [TensorViewMut::from_bytes(dtype, &shape, bytes)?];
-                program.run(Call { inputs: &[], outputs, state: &mut *program.new_state(0), checkpoint: &|| Ok(()) })
+                program.run(Call {
+                    inputs: &[],
+                    outputs,
+                    state: &mut *program.new_state(Default::default()),
+                    checkpoint: &|| Ok(()),
+                })
             })?;
             Tensor::from_storage(dtype, &shape, storage)
         });

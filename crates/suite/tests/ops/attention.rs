@@ -1,7 +1,7 @@
 use std::{iter::repeat, ops::Range};
 
 use hotshoe_cpu::CpuBackend;
-use hotshoe_graph::{KvLayer, Op, PAGE_TOKENS, PagedAttention};
+use hotshoe_graph::{KvLayer, Op, PAGE_TOKENS, PagedAttention, Pool};
 use hotshoe_runtime::{KvCacheType, ReferenceBackend, Settings};
 use hotshoe_tensor::{ErrorKind, Tensor};
 
@@ -32,9 +32,12 @@ impl Shape {
         let mut draft = Draft::new();
         let [query, key, value] = self.widths().map(|width| draft.matrix(width));
         let (positions, page_starts, page_table) = (draft.per_token(), draft.per_token(), draft.indices());
-        let state = draft.builder.kv_layer(KvLayer { kv_heads: self.kv_heads, head_dim: self.head_dim });
+        let state =
+            draft.builder.kv_layer(KvLayer { kv_heads: self.kv_heads, head_dim: self.head_dim, pool: Pool::Full });
         let (scale, window) = (1.0 / (self.head_dim as f32).sqrt(), self.window);
-        let op = PagedAttention { query, key, value, positions, page_starts, page_table, state, scale, window };
+        let (entries, cap, sinks) = (Some([key, value]), None, None);
+        let op =
+            PagedAttention { query, entries, positions, page_starts, page_table, state, scale, window, cap, sinks };
         let result = draft.builder.push(Op::PagedAttention(op)).unwrap();
         draft.finish(&[result])
     }

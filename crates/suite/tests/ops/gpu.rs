@@ -50,7 +50,7 @@ fn layer() -> Case {
     ]
     .map(|(dtype, rows)| Projection { weight: draft.weight(random_weight(dtype, [rows, WIDTH], random)), bias: None });
     let scale = draft.weight(vector(&random.floats(WIDTH, 0.5)));
-    let state = draft.builder.kv_layer(KvLayer { kv_heads: 4, head_dim: 32 });
+    let state = draft.builder.kv_layer(KvLayer { kv_heads: 4, head_dim: 32, pool: hotshoe_graph::Pool::Full });
     let frequencies = draft.builder.constant((0..12).map(|pair| 0.6f32.powi(pair)).collect()).unwrap();
 
     let builder = &mut draft.builder;
@@ -59,10 +59,12 @@ fn layer() -> Case {
     let projections = vec![query, key, value];
     let [query, key, value] =
         builder.push_many(Op::MatMul { input, projections, residual: None, activation: None }).unwrap();
-    let table = builder.push(Op::RopeTable { positions, frequencies, amplitude: 1.0 }).unwrap();
+    let table = builder.push(Op::RopeTable { positions, frequencies, amplitude: 1.0, other: None }).unwrap();
     let [query, key] = [query, key]
         .map(|input| builder.push(Op::Rope { input, table, head_dim: 32, pairing: RopePairing::Halves }).unwrap());
-    let op = PagedAttention { query, key, value, positions, page_starts, page_table, state, scale: 0.2, window: None };
+    let (entries, (window, cap, sinks)) = (Some([key, value]), Default::default());
+    let op =
+        PagedAttention { query, entries, positions, page_starts, page_table, state, scale: 0.2, window, cap, sinks };
     let input = builder.push(Op::PagedAttention(op)).unwrap();
     let input = builder.push(Op::RmsNorm { input, scale, epsilon: 1e-5 }).unwrap();
     let result = builder.push(Op::GatedMatMul { input, gate, up, activation: Activation::Silu }).unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hotshoe_graph::{Builder, Dim, Graph, ValueId};
+use hotshoe_graph::{Builder, Capacity, Dim, Graph, ValueId};
 use hotshoe_params::ParameterIndex;
 use hotshoe_runtime::{
     Backend, Call, CompileOptions, LanguageFacts, ModelFacts, Program, ReferenceBackend, Settings, State, Weights,
@@ -103,7 +103,11 @@ impl Case {
         let program =
             backend.compile(self.graph.clone(), &weights, &options(settings, backend), &|_, _| Ok(())).unwrap();
         assert!(program.nodes_on_host().is_empty());
-        Runner { graph: self.graph.clone(), state: program.new_state(256), program }
+        Runner {
+            graph: self.graph.clone(),
+            state: program.new_state(Capacity { pages: 256, window_pages: 64, slots: 16 }),
+            program,
+        }
     }
 
     /// Checks that each back end's results are within `tolerance` of the reference's.

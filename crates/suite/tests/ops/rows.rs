@@ -25,7 +25,8 @@ fn rope_matches_for_both_pairings_and_far_positions() {
             let mut draft = Draft::new();
             let (input, positions) = (draft.matrix(heads * head_dim), draft.per_token());
             let frequencies = draft.builder.constant((0..pairs).map(|pair| 0.7f32.powi(pair)).collect()).unwrap();
-            let table = draft.builder.push(Op::RopeTable { positions, frequencies, amplitude: 1.2 }).unwrap();
+            let table =
+                draft.builder.push(Op::RopeTable { positions, frequencies, amplitude: 1.2, other: None }).unwrap();
             let result = draft.builder.push(Op::Rope { input, table, head_dim, pairing }).unwrap();
             let inputs =
                 [matrix(&random.floats(4 * heads * head_dim, 5.0), heads * head_dim), vector(&[0, 1, 777, 1_000_003])];

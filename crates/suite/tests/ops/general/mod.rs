@@ -136,7 +136,8 @@ fn run(graph: &Arc<Graph>, inputs: &[Tensor], backend: &dyn Backend, threads: us
     let bytes = &mut cast_slice_mut(&mut words)[..len];
     let inputs: Vec<_> = inputs.iter().map(|input| input.view().unwrap()).collect();
     let outputs = &mut [TensorViewMut::from_bytes(ty.dtype, &shape, bytes).unwrap()];
-    let call = Call { inputs: &inputs, outputs, state: &mut *program.new_state(0), checkpoint: &|| Ok(()) };
+    let call =
+        Call { inputs: &inputs, outputs, state: &mut *program.new_state(Default::default()), checkpoint: &|| Ok(()) };
     program.run(call).map(|()| bytes.to_vec()).map_err(|error| error.to_string())
 }
 
