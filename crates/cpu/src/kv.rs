@@ -1,11 +1,11 @@
-//! The paged KV cache.
+//! One pool of the paged KV cache.
 //!
 //! Pages are allocated a slab at a time, when one of them is first stored to. A slab is ordered by layer, KV head,
 //! keys before values, and page, so that a head reads neighbouring pages as one stream.
 
 use std::ops::Range;
 
-use hotshoe_graph::{KvLayer, PAGE_TOKENS};
+use hotshoe_graph::{KvLayer, PAGE_TOKENS, Pool};
 use hotshoe_kernels::attention::{Head, Precision, SEGMENT, STRIP};
 use hotshoe_tensor::{Result, ensure};
 
@@ -16,6 +16,7 @@ const SLAB_STRIPS: usize = SLAB_PAGES * PAGE_TOKENS / STRIP;
 
 pub(crate) struct KvCache {
     pages: usize,
+    /// All of the graph's. Those of the other pool have no heads.
     layers: Vec<Layer>,
     slab_bytes: usize,
     slabs: Vec<Option<Region>>,
@@ -48,12 +49,13 @@ impl Layer {
 }
 
 impl KvCache {
-    pub fn new(layers: &[KvLayer], precision: Precision, pages: usize) -> Self {
+    pub fn new(layers: &[KvLayer], precision: Precision, pool: Pool, pages: usize) -> Self {
         let mut slab_bytes = 0;
         let place = |layer: &KvLayer| {
             let (head, offset) = (Head { dim: layer.head_dim, precision }, slab_bytes);
-            slab_bytes += layer.kv_heads * 2 * SLAB_STRIPS * head.strip_bytes();
-            Layer { head, kv_heads: layer.kv_heads, offset }
+            let kv_heads = if layer.pool == pool { layer.kv_heads } else { 0 };
+            slab_bytes += kv_heads * 2 * SLAB_STRIPS * head.strip_bytes();
+            Layer { head, kv_heads, offset }
         };
         Self { pages, layers: layers.iter().map(place).collect(), slab_bytes, slabs: Vec::new() }
     }

@@ -10,6 +10,7 @@ mod ops;
 mod parameters;
 mod pool;
 mod program;
+mod slots;
 
 use std::{fs, sync::Arc};
 

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hotshoe_graph::{Graph, Source, ValueId};
-use hotshoe_kernels::{Isa, Scratch, attention::Precision};
+use hotshoe_graph::{Capacity, Graph, Pool, Source, ValueId};
+use hotshoe_kernels::{Isa, attention::Precision};
 use hotshoe_runtime::{Call, CompileOptions, KvCacheType, PlanCache, Program, Progress, State, Weights};
 use hotshoe_tensor::Result;
 
@@ -12,9 +12,10 @@ use crate::{
     frame::Frame,
     kv::KvCache,
     memory::Region,
-    ops::{self, Machine},
+    ops::{self, Machine, Stores},
     parameters::Parameters,
     pool::Team,
+    slots::Slots,
 };
 
 pub(crate) struct CpuProgram {
@@ -27,16 +28,15 @@ pub(crate) struct CpuProgram {
     plans: Mutex<PlanCache>,
 }
 
-/// The KV cache, and memory that is kept from call to call so that steady decoding allocates no tensors.
+/// The graph's state, and memory that is kept from call to call so that steady decoding allocates no tensors.
 struct CpuState {
-    cache: KvCache,
+    stores: Stores,
     arena: Option<Region>,
-    staging: Scratch,
 }
 
 impl State for CpuState {
-    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
-        copies.iter().try_for_each(|&[from, to]| self.cache.copy_page(from, to))
+    fn copy_pages(&mut self, pool: Pool, copies: &[[usize; 2]]) -> Result<()> {
+        copies.iter().try_for_each(|&[from, to]| self.stores.caches[pool as usize].copy_page(from, to))
     }
 }
 
@@ -60,18 +60,20 @@ impl CpuProgram {
 }
 
 impl Program for CpuProgram {
-    fn new_state(&self, pages: usize) -> Box<dyn State> {
+    fn new_state(&self, capacity: Capacity) -> Box<dyn State> {
         let precision = match self.options.kv_cache {
             Some(KvCacheType::Float32) => Precision::F32,
             Some(KvCacheType::Q8_0) => Precision::Q8_0,
             _ => Precision::F16,
         };
-        let cache = KvCache::new(self.graph.kv_layers(), precision, pages);
-        Box::new(CpuState { cache, arena: None, staging: Scratch::default() })
+        let cache = |pool| KvCache::new(self.graph.kv_layers(), precision, pool, capacity.of(pool));
+        let (caches, slots) =
+            ([Pool::Full, Pool::Window].map(cache), Slots::new(self.graph.recurrent_layers(), capacity.slots));
+        Box::new(CpuState { stores: Stores { caches, slots, staging: Default::default() }, arena: None })
     }
 
     fn run(&self, call: Call) -> Result<()> {
-        let (graph, CpuState { cache, arena, staging }) = (&*self.graph, call.state.downcast()?);
+        let (graph, CpuState { stores, arena }) = (&*self.graph, call.state.downcast()?);
         let bindings = graph.bind(call.inputs, call.outputs)?;
         let plan = self.plans.lock().unwrap_or_else(PoisonError::into_inner).get(graph, &bindings)?;
         arena.take_if(|arena| arena.len() < plan.arena_bytes());
@@ -87,7 +89,7 @@ impl Program for CpuProgram {
             let Some((mut operands, mut results)) = frame.open(node) else { continue };
             if results.iter().any(|result| !result.is_empty()) {
                 packed.iter().try_for_each(|&(id, form)| operands.pack(id, form, team))?;
-                ops::run(&machine, &node.op, &operands, &mut results, cache, staging)
+                ops::run(&machine, &node.op, &operands, &mut results, stores)
                     .map_err(|error| error.within(node.op.name()))?;
             }
         }

@@ -1,12 +1,10 @@
 //! A language model as a module: the functions `main` and `step` over its one graph, and `copy_pages`. An engine also
 //! gets `adapted_step`, and perhaps `sample`.
 
-use std::sync::Arc;
+use std::{iter::repeat_n, sync::Arc};
 
-use hotshoe_graph::{Graph, PAGE_TOKENS, Step};
-use hotshoe_runtime::{
-    Axis, Backend, Checkpoint, Control, FunctionSpec, Linked, Program, Signature, State, TensorSpec,
-};
+use hotshoe_graph::{Capacity, Extra, Graph, PAGE_TOKENS, Pool, StateRun, Step};
+use hotshoe_runtime::{Backend, Checkpoint, Control, Linked, Program, Signature, State, TrailRoom};
 use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, bail, ensure, error};
 
 use crate::{Limits, Variants, turns::Turns};
@@ -32,58 +30,11 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// `main`, `step` and `copy_pages`, for logits of this width.
-    pub fn functions(vocabulary: usize) -> Vec<FunctionSpec> {
-        let function = |name: &str, arguments: &[(&str, &str)], rows: &str| {
-            let spec = |name: &str, dtype, shape| TensorSpec { name: name.into(), dtype, shape: Some(shape) };
-            let arguments =
-                arguments.iter().map(|&(name, axis)| spec(name, DType::I32, vec![Axis::Named(axis.into())]));
-            let logits = spec("logits", DType::F32, vec![Axis::Named(rows.into()), Axis::Fixed(vocabulary)]);
-            FunctionSpec {
-                name: name.into(),
-                signature: Signature { arguments: arguments.collect(), results: vec![logits] },
-            }
-        };
-        let step = [
-            ("tokens", "tokens"),
-            ("positions", "tokens"),
-            ("page_starts", "tokens"),
-            ("page_table", "pages"),
-            ("logit_rows", "logit_rows"),
-        ];
-        let shape = Some(vec![Axis::Named("copies".into()), Axis::Fixed(2)]);
-        let arguments = vec![TensorSpec { name: "copies".into(), dtype: DType::I32, shape }];
-        vec![
-            function("main", &[("token_ids", "tokens")], "tokens"),
-            function("step", &step, "logit_rows"),
-            FunctionSpec { name: "copy_pages".into(), signature: Signature { arguments, results: Vec::new() } },
-        ]
-    }
-
-    /// `adapted_step`: a `step` that also takes the id of each token's adapter.
-    pub fn adapted_function(vocabulary: usize) -> FunctionSpec {
-        let mut signature = Self::functions(vocabulary).swap_remove(1).signature;
-        signature.arguments.push(TensorSpec { name: "adapters".into(), ..signature.arguments[0].clone() });
-        FunctionSpec { name: "adapted_step".into(), signature }
-    }
-
-    /// `sample`: a `step` that also takes the arguments of [`Draws`](hotshoe_graph::Draws), and gives its tokens.
-    pub fn sample_function() -> FunctionSpec {
-        let spec = |name: &str, dtype| TensorSpec { name: name.into(), dtype, shape: None };
-        let mut arguments = Self::functions(0).swap_remove(1).signature.arguments;
-        let draws = [("filters", DType::F32), ("counts", DType::I32), ("changed", DType::I32), ("changes", DType::F32)];
-        arguments.extend(draws.map(|(name, dtype)| spec(name, dtype)));
-        FunctionSpec {
-            name: "sample".into(),
-            signature: Signature { arguments, results: vec![spec("chosen", DType::I32)] },
-        }
-    }
-
     /// `program` is compiled from `graph`, and follows the calling convention of [`Step`].
     pub fn new(graph: Arc<Graph>, program: Arc<dyn Program>, backend: Arc<dyn Backend>, limits: Limits) -> Self {
         Self {
             graph,
-            state: Turns::new("module", program.new_state(limits.pages())),
+            state: Turns::new("module", program.new_state(limits.capacity())),
             program,
             backend,
             sampling: None,
@@ -104,11 +55,17 @@ impl Decoder {
         Self { sampling: Some((graph, program)), ..self }
     }
 
-    fn copy_pages(&self, copies: &TensorView, checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
-        check_values("copies", copies, self.limits.pages())?;
-        let copies =
-            Vec::from_iter(copies.as_slice::<i32>()?.as_chunks().0.iter().map(|pair| pair.map(|id| id as usize)));
-        self.state.take(checkpoint, |state| state.copy_pages(&copies)).map(|()| Vec::new())
+    /// There is an argument for each pool that the model has.
+    fn copy_pages(&self, arguments: &[TensorView], checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
+        let mut pools = Vec::new();
+        for (copies, (pool, name)) in arguments.iter().zip([(Pool::Full, "copies"), (Pool::Window, "window_copies")]) {
+            check_values(name, copies, self.limits.capacity().of(pool))?;
+            let pairs = copies.as_slice::<i32>()?.as_chunks().0.iter().map(|pair| pair.map(|id| id as usize));
+            pools.extend((pairs.len() > 0).then(|| (pool, Vec::from_iter(pairs))));
+        }
+        let copy =
+            |state: &mut Box<dyn State>| pools.iter().try_for_each(|(pool, copies)| state.copy_pages(*pool, copies));
+        self.state.take(checkpoint, copy).map(|()| Vec::new())
     }
 
     /// Checks the arguments' values, and gives the shape of the logits.
@@ -179,11 +136,29 @@ impl Decoder {
         mut run: impl FnMut(&[TensorView], &mut dyn State) -> Result<()>,
     ) -> Result<()> {
         let tokens: &[u32] = bytemuck::cast_slice(tokens.as_slice::<i32>()?);
-        let pages: Vec<_> = (0..tokens.len().div_ceil(PAGE_TOKENS) as u32).collect();
-        let (mut state, mut step) = (self.program.new_state(pages.len()), Step::default());
-        for (index, chunk) in tokens.chunks(self.limits.prefill_chunk).enumerate() {
+        let (limits, pages) = (&self.limits, Vec::from_iter(0..tokens.len().div_ceil(PAGE_TOKENS) as u32));
+        // The window's pages are a ring, and the state goes back and forth between two slots.
+        let TrailRoom { window_pages, slots, .. } =
+            TrailRoom::least(limits.window, limits.is_recurrent(), [1, tokens.len(), limits.prefill_chunk]);
+        let (mut state, mut step) =
+            (self.program.new_state(Capacity { pages: pages.len(), window_pages, slots }), Step::default());
+        for (index, chunk) in (0..).zip(tokens.chunks(limits.prefill_chunk)) {
             step.clear();
-            step.push_sequence(chunk, index * self.limits.prefill_chunk, &pages, 0..chunk.len());
+            step.push_sequence(chunk, index as usize * limits.prefill_chunk, &pages, 0..chunk.len());
+            if window_pages > 0 {
+                step.push_extra(Extra::WindowTable, (0..pages.len()).map(|page| (page % window_pages) as i32));
+            }
+            if slots > 0 {
+                step.push_extra(Extra::States, [if index == 0 { StateRun::FRESH } else { index % 2 }]);
+                step.push_extra(
+                    Extra::States,
+                    repeat_n([StateRun::UNSAVED, StateRun::CARRIED], chunk.len() - 1).flatten(),
+                );
+                step.push_extra(Extra::States, [1 - index % 2]);
+            }
+            if limits.long_after.is_some() {
+                step.push_extra(Extra::IsLong, repeat_n(limits.is_long(tokens.len()).into(), chunk.len()));
+            }
             step.with_inputs(|inputs| run(inputs, &mut *state))?;
         }
         Ok(())
@@ -193,7 +168,7 @@ impl Decoder {
 impl Linked for Decoder {
     fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
         if ordinal == COPY_PAGES {
-            return self.copy_pages(&arguments[0], control.checkpoint);
+            return self.copy_pages(arguments, control.checkpoint);
         }
         let shape = self.check(ordinal, arguments)?;
         let logits = Storage::filled(DType::F32.byte_len(&shape)?, |bytes| {
@@ -206,7 +181,7 @@ impl Linked for Decoder {
         let copies = arguments.iter().map(Tensor::on_host).collect::<Result<Vec<_>>>()?;
         let views = copies.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
         if ordinal == COPY_PAGES {
-            return self.copy_pages(&views[0], checkpoint);
+            return self.copy_pages(&views, checkpoint);
         }
         let (shape, mut parts) = (self.check(ordinal, &views)?, Vec::new());
         if ordinal != MAIN {
@@ -227,7 +202,7 @@ impl Linked for Decoder {
         control: &Control,
     ) -> Result<()> {
         if ordinal == COPY_PAGES {
-            return self.copy_pages(&arguments[0], control.checkpoint).map(drop);
+            return self.copy_pages(arguments, control.checkpoint).map(drop);
         }
         let shape = self.check(ordinal, arguments)?;
         if ordinal != SAMPLE {

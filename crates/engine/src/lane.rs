@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Adapter, pages::Held};
+use crate::{Adapter, pages::Held, trails::Trail};
 
 /// A job says what is to run by changing the first four fields, and the scheduler keeps the rest.
+#[derive(Default)]
 pub(crate) struct Lane {
     pub tokens: Vec<u32>,
     /// The first position whose logits are yet to be read. All after it are wanted too.
@@ -17,6 +18,9 @@ pub(crate) struct Lane {
     pub guesses: Vec<u32>,
     pub adapter: Option<Arc<Adapter>>,
     pub held: Held,
+    pub trail: Trail,
+    /// Whether it was attached with the rope of a long sequence.
+    pub is_long: bool,
     /// Whether it has had a step since `held` was attached.
     pub is_running: bool,
     /// The tokens that were already stored when it had its first step.
@@ -26,8 +30,7 @@ pub(crate) struct Lane {
 impl Lane {
     /// A lane that wants the logits after all of `tokens`.
     pub fn new(tokens: Vec<u32>, adapter: Option<Arc<Adapter>>) -> Self {
-        let (next_row, limit, (guesses, held)) = (tokens.len().saturating_sub(1), tokens.len(), Default::default());
-        Self { tokens, next_row, stride: 0, limit, guesses, adapter, held, is_running: false, reused: None }
+        Self { next_row: tokens.len().saturating_sub(1), limit: tokens.len(), tokens, adapter, ..Self::default() }
     }
 
     /// Adds a token, and wants the logits after it.
@@ -58,4 +61,13 @@ impl Lane {
     pub fn adapter_key(&self) -> u64 {
         Adapter::key(self.adapter.as_deref())
     }
+
+    pub fn root(&self) -> u64 {
+        root(self.adapter_key(), self.is_long)
+    }
+}
+
+/// Sequences can share a prefix only if this is the same for both.
+pub(crate) fn root(adapter: u64, is_long: bool) -> u64 {
+    2 * adapter + u64::from(is_long)
 }

@@ -5,7 +5,7 @@
 //! the model runs, and each job reads its rows of the logits. The model is a [`Decoder`], a module whose functions the
 //! engine calls.
 //!
-//! Read `pages.rs`, `scheduler/mod.rs` and `worker.rs`, in that order. The first two deal in integers only.
+//! Read `pages.rs`, `trails.rs`, `scheduler/mod.rs` and `worker.rs`, in that order. The first three deal in integers only.
 
 #![forbid(unsafe_code)]
 
@@ -23,8 +23,10 @@ mod request;
 mod runner;
 mod sampler;
 mod scheduler;
+mod signatures;
 mod speculation;
 mod stream;
+mod trails;
 mod turns;
 mod variants;
 mod worker;

@@ -1,10 +1,11 @@
 //! The sizes that an engine works within.
 
-use hotshoe_graph::PAGE_TOKENS;
+use hotshoe_graph::{Capacity, PAGE_TOKENS};
+use hotshoe_runtime::TrailRoom;
 use hotshoe_tensor::{Result, bail, ensure};
 
 /// The bounds of an [`Engine`](crate::Engine).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     /// The width of the logits.
     pub vocabulary: usize,
@@ -20,6 +21,12 @@ pub struct Limits {
     pub cache_tokens: usize,
     /// Once this many pages hold only prefixes for reuse, those are taken back before untouched ones are used.
     pub spare_pages: usize,
+    /// The most positions that a token sees in a sliding layer, if the model has one.
+    pub window: Option<usize>,
+    /// At least [what `max_sequences` need](TrailRoom::least). It has slots only if the model is recurrent.
+    pub trails: TrailRoom,
+    /// A sequence of more tokens than this has another rope at every position.
+    pub long_after: Option<usize>,
 }
 
 impl Limits {
@@ -27,6 +34,24 @@ impl Limits {
     pub fn pages(&self) -> usize {
         // Positions and page ids reach the graph as int32.
         self.cache_tokens.min(i32::MAX as usize).div_ceil(PAGE_TOKENS)
+    }
+
+    /// The pages and slots of the engine's state.
+    pub fn capacity(&self) -> Capacity {
+        Capacity { pages: self.pages(), window_pages: self.trails.window_pages, slots: self.trails.slots }
+    }
+
+    pub(crate) fn is_recurrent(&self) -> bool {
+        self.trails.slots > 0
+    }
+
+    pub(crate) fn is_long(&self, tokens: usize) -> bool {
+        self.long_after.is_some_and(|most| tokens > most)
+    }
+
+    /// The first page of the sliding layers that the token at `position` sees.
+    pub(crate) fn first_window_page(&self, position: usize) -> usize {
+        self.window.map_or(0, |window| (position + 1).saturating_sub(window) / PAGE_TOKENS)
     }
 
     /// Refuses `tokens` unless there are some, and the model knows them all.

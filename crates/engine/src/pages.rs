@@ -13,7 +13,7 @@ const SPARE_SCRAPS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Parent {
-    /// Each adapter has a tree of its own.
+    /// Sequences whose equal tokens have other keys and values, as under another adapter, have a tree of their own.
     Root(u64),
     Page(u32),
 }
@@ -75,9 +75,9 @@ impl Pages {
         self.capacity - self.held()
     }
 
-    /// Holds the longest start of `tokens` that is stored for this `adapter`.
-    pub fn attach(&mut self, adapter: u64, tokens: &[u32]) -> Held {
-        let (mut held, mut parent) = (Held::default(), Parent::Root(adapter));
+    /// Holds the longest start of `tokens` that is stored in the tree of this `root`.
+    pub fn attach(&mut self, root: u64, tokens: &[u32]) -> Held {
+        let (mut held, mut parent) = (Held::default(), Parent::Root(root));
         for wanted in tokens.chunks(PAGE_TOKENS) {
             let shared = |&page: &u32| (common_length(&self.pages[page as usize].tokens, wanted), page);
             // Among equals the shortest is best, since it may be appended to without a copy.
@@ -96,7 +96,13 @@ impl Pages {
     }
 
     pub fn release(&mut self, held: &mut Held) {
-        std::mem::take(held).pages.into_iter().rev().for_each(|page| self.let_go(page));
+        self.cut(held, 0);
+    }
+
+    /// Keeps only the pages of the first `tokens`, which are stored.
+    pub fn cut(&mut self, held: &mut Held, tokens: usize) {
+        held.pages.drain(tokens.div_ceil(PAGE_TOKENS)..).rev().for_each(|page| self.let_go(page));
+        held.stored = tokens;
     }
 
     /// How many of the [available](Self::available) pages [`reserve`](Self::reserve) would use up.
@@ -125,10 +131,10 @@ impl Pages {
     }
 
     /// Records that all of `tokens` are now stored, and gives back what was reserved beyond them.
-    pub fn commit(&mut self, held: &mut Held, adapter: u64, tokens: &[u32]) {
+    pub fn commit(&mut self, held: &mut Held, root: u64, tokens: &[u32]) {
         held.pages.drain(tokens.len().div_ceil(PAGE_TOKENS)..).rev().for_each(|page| self.let_go(page));
         for (place, stored) in tokens.chunks(PAGE_TOKENS).enumerate().skip(held.stored / PAGE_TOKENS) {
-            let parent = place.checked_sub(1).map_or(Parent::Root(adapter), |before| Parent::Page(held.pages[before]));
+            let parent = place.checked_sub(1).map_or(Parent::Root(root), |before| Parent::Page(held.pages[before]));
             let (id, siblings) = (held.pages[place], self.children.entry(parent).or_default());
             // Two equal full pages would split the tree, and a walk could take the shorter branch.
             let is_twin = |&other: &u32| stored.len() == PAGE_TOKENS && self.pages[other as usize].tokens == stored;

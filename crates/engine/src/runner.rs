@@ -77,14 +77,16 @@ impl Runner {
         })
     }
 
-    /// Copies each `[from, to]` in turn.
-    pub fn copy_pages(&self, copies: &[[u32; 2]]) -> Result<()> {
-        if copies.is_empty() {
+    /// Copies each `[from, to]` of each pool in turn.
+    pub fn copy_pages(&self, copies: &[Vec<[u32; 2]>; 2]) -> Result<()> {
+        if copies.iter().all(Vec::is_empty) {
             return Ok(());
         }
-        let (shape, control) = ([copies.len(), 2], &Control { checkpoint: &|| Ok(()), profiles: None });
-        let copies = TensorView::new::<i32>(bytemuck::cast_slice(copies), &shape)?;
-        self.context.call(&self.functions.copy_pages, &[copies], control).map(drop)
+        let (function, shapes) = (&self.functions.copy_pages, copies.each_ref().map(|copies| [copies.len(), 2]));
+        let pools = copies.iter().zip(&shapes).take(function.signature().arguments.len());
+        let arguments = pools.map(|(copies, shape)| TensorView::new::<i32>(bytemuck::cast_slice(copies), shape));
+        let control = &Control { checkpoint: &|| Ok(()), profiles: None };
+        self.context.call(function, &arguments.collect::<Result<Vec<_>>>()?, control).map(drop)
     }
 
     /// The logits after each of `tokens`, if they are to stay on the device. This needs no pages.

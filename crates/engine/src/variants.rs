@@ -84,7 +84,8 @@ impl Variants {
         control: &Control,
     ) -> Result<()> {
         let [step @ .., ids] = arguments else { bail!(Internal, "the step has no arguments") };
-        let (ids, logit_rows) = (ids.as_slice::<i32>()?, step[step.len() - 1].as_slice::<i32>()?);
+        let [_, _, _, _, logit_rows, ..] = step else { bail!(Internal, "the step lacks arguments") };
+        let (ids, logit_rows) = (ids.as_slice::<i32>()?, logit_rows.as_slice::<i32>()?);
         let mix: BTreeSet<_> = ids.iter().copied().filter(|&id| id != NO_ADAPTER).collect();
         let variant = self.variant(mix.into_iter().collect(), control.checkpoint)?;
         let slot = |id| variant.ids.binary_search(id).map_or(NO_ADAPTER, |slot| slot as i32);

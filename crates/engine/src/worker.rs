@@ -1,7 +1,8 @@
 //! The loop that runs an engine's jobs together, on a thread that lives only while there are any.
 
-use std::sync::Arc;
+use std::{iter::repeat_n, sync::Arc};
 
+use hotshoe_graph::Extra;
 use hotshoe_runtime::{Promise, catch_panic};
 use hotshoe_tensor::{Error, FreshStorage, Result};
 
@@ -99,7 +100,7 @@ impl Worker {
     fn fail_all(&mut self, bug: &Error) {
         lock(&self.engine.scheduler).reset();
         for entry in &mut self.entries {
-            entry.order.job().lanes().iter_mut().for_each(|lane| lane.held = Default::default());
+            entry.order.job().lanes().iter_mut().for_each(|lane| (lane.held, lane.trail) = Default::default());
             entry.failure = Some(bug.clone());
         }
     }
@@ -124,7 +125,8 @@ impl Worker {
         Ok(())
     }
 
-    fn plan(&mut self) -> (Vec<Part>, Vec<[u32; 2]>) {
+    /// The parts of the next step, and for each pool the pages that must be copied before it.
+    fn plan(&mut self) -> (Vec<Part>, [Vec<[u32; 2]>; 2]) {
         let (mut owners, mut lanes) = (Vec::new(), Vec::new());
         for (entry, Entry { order, .. }) in self.entries.iter_mut().enumerate() {
             for (index, lane) in order.job().lanes().iter_mut().enumerate().filter(|(_, lane)| lane.is_active()) {
@@ -139,7 +141,7 @@ impl Worker {
         let part = |slice: Slice| Part { entry: owners[slice.lane].0, lane: owners[slice.lane].1, slice };
         let parts: Vec<_> = scheduler.plan(&mut lanes).into_iter().map(part).collect();
         scheduler.stats.running = parts.chunk_by(|one, next| one.entry == next.entry).count();
-        (parts, scheduler.pages.take_copies())
+        (parts, [scheduler.pages.take_copies(), scheduler.trails.take_copies()])
     }
 
     /// Runs `parts` as one step and hands out its rows. It stops between two ops if nobody wants them any more.
@@ -171,8 +173,8 @@ impl Worker {
                 *failure = catch_panic(|| job.read(*lane, rows)).err();
             }
             let lane = &mut job.lanes()[*lane];
-            let (right, adapter) = (common_length(&lane.guesses, &lane.tokens[known..]), lane.adapter_key());
-            lock(&engine.scheduler).pages.commit(&mut lane.held, adapter, &lane.tokens[..known + right]);
+            let right = common_length(&lane.guesses, &lane.tokens[known..]);
+            lock(&engine.scheduler).commit(lane, known + right);
             speculation::learn(lane, right);
         }
         Ok(())
@@ -193,6 +195,10 @@ impl Worker {
                 &lane.held.pages,
                 tokens.len() - slice.rows..tokens.len(),
             );
+            lane.trail.push_to(&mut batch.step, &self.engine.limits, positions);
+            if self.engine.limits.long_after.is_some() {
+                batch.step.push_extra(Extra::IsLong, repeat_n(lane.is_long.into(), tokens.len()));
+            }
             batch.adapters.extend(lane.adapter.clone().map(|adapter| (count..count + tokens.len(), adapter)));
             count += tokens.len();
         }

@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use hotshoe_tensor::{DType, Result, TensorView};
 
-use crate::{Builder, Dim, Source, ValueId};
+use crate::{Builder, Dim, Graph, Op, Pool, Source, ValueId};
 
 /// An argument that only some models take. Those that one does take follow the others, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extra {
-    /// int32 `[pages]`: like `page_table`, for [`Pool::Window`](crate::Pool). A page that no token sees may be -1.
+    /// int32 `[pages]`: like `page_table`, for [`Pool::Window`]. A page that no token sees may be -1.
     WindowTable,
     /// int32 `[tokens, 2]`: see [`StateRun`](crate::StateRun).
     States,
@@ -131,5 +131,21 @@ impl Step {
         let shaped = Vec::from_iter(all.map(|(column, rank)| (column, rank, [column.len() / rank, rank])));
         let views = shaped.iter().map(|(column, rank, shape)| TensorView::new(column, &shape[..*rank]));
         call(&views.collect::<Result<Vec<_>>>()?)
+    }
+}
+
+impl Graph {
+    /// The other arguments that this graph of a step takes.
+    pub fn extras(&self) -> Vec<Extra> {
+        Extra::ALL.into_iter().filter(|extra| self.inputs().any(|(name, _)| name == extra.name())).collect()
+    }
+
+    /// The most positions that a token sees in any layer of [`Pool::Window`], if there is one.
+    pub fn window(&self) -> Option<usize> {
+        let window = |op: &Op| match op {
+            Op::PagedAttention(op) if self.kv_layers[op.state.0].pool == Pool::Window => op.window.or(Some(usize::MAX)),
+            _ => None,
+        };
+        self.nodes.iter().filter_map(|node| window(&node.op)).max()
     }
 }

@@ -114,3 +114,14 @@ pub fn gate(isa: Isa, curve: Curve, gate: &[f32], up: &[f32], out: &mut [f32]) {
         }
     })
 }
+
+/// `gate * sigmoid(slope * gate) * (up + 1)`, once the gate is at most `limit` and `up` is within it of zero.
+pub fn clamped_gate(isa: Isa, [slope, limit]: [f32; 2], gate: &[f32], up: &[f32], out: &mut [f32]) {
+    with_simd!(isa, |s| {
+        for ((gate, up), out) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(out.chunks_mut(LANES)) {
+            let gate = times_sigmoid(s, s.min(s.splat(limit), load_padded(s, gate)), [slope, 0.0]);
+            let up = s.min(s.splat(limit), s.max(s.splat(-limit), load_padded(s, up)));
+            store_cut(s, s.mul(gate, s.add(up, s.splat(1.0))), out);
+        }
+    })
+}

@@ -17,6 +17,7 @@ pub mod general;
 mod isa;
 pub mod matmul;
 pub mod quantize;
+pub mod recurrent;
 pub mod rows;
 pub mod sampling;
 mod scratch;

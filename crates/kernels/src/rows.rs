@@ -33,6 +33,24 @@ pub fn add(isa: Isa, addend: &[f32], out: &mut [f32]) {
     })
 }
 
+/// `out += factor * addend`.
+pub fn add_scaled(isa: Isa, factor: f32, addend: &[f32], out: &mut [f32]) {
+    with_simd!(isa, |_s| {
+        for (out, addend) in out.iter_mut().zip(addend) {
+            *out += factor * addend;
+        }
+    })
+}
+
+/// `out += factors * addend`.
+pub fn add_products(isa: Isa, factors: &[f32], addend: &[f32], out: &mut [f32]) {
+    with_simd!(isa, |_s| {
+        for ((out, addend), factor) in out.iter_mut().zip(addend).zip(factors) {
+            *out += factor * addend;
+        }
+    })
+}
+
 /// Rotates values `i` and `i + pairs` of each head. `rotations` holds `pairs` cosines and then as many sines.
 pub fn rope_halves(isa: Isa, input: &[f32], rotations: &[f32], head_dim: usize, out: &mut [f32]) {
     let pairs = rotations.len() / 2;

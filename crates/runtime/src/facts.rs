@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use hotshoe_graph::KvLayer;
+use hotshoe_graph::{KvLayer, RecurrentLayer};
 
 use crate::{BackendKind, Encoding, Origin, settings::MAX_THREADS};
 
@@ -30,6 +30,10 @@ pub struct LanguageFacts {
     pub context: usize,
     /// The layers of its KV cache.
     pub kv_layers: Vec<KvLayer>,
+    /// The most positions that a token sees in those that slide.
+    pub window: Option<usize>,
+    /// Its layers with a state of fixed size.
+    pub recurrent_layers: Vec<RecurrentLayer>,
     /// The most elements that any value has for one token.
     pub widest_row: usize,
     /// The names of the arguments of a step.

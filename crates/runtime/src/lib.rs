@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod bounds;
 mod buffer;
 mod cache;
 mod context;
@@ -35,6 +36,7 @@ mod weights;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
+pub use bounds::TrailRoom;
 pub use buffer::{BufferPlacement, BufferUsage, Driver};
 pub use cache::{
     Blob, CacheEntry, CacheFile, CacheFolder, CachePlan, CacheReport, Origin, Packer, ProgramCache, WeightCache,

@@ -6,19 +6,11 @@ use hotshoe_graph::PAGE_TOKENS;
 use hotshoe_tensor::{Result, ensure};
 
 use crate::{
-    Activations, BackendKind, CacheFile, CachePlan, GpuSettings, KvCacheType, LanguageFacts, Machine, ModelFacts,
-    Settings, Speculation, WeightType, gpu_settings,
+    Activations, BackendKind, CacheFile, CachePlan, GpuSettings, KvCacheType, Machine, ModelFacts, Settings,
+    Speculation, TrailRoom, WeightType, bounds::Bounds, gpu_settings,
 };
 
-/// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
-const DEFAULT_PREFILL_CHUNK: usize = 512;
-/// By default the KV cache has room for two whole contexts, and for at least this many tokens.
-const DEFAULT_CACHE_TOKENS: usize = 1 << 16;
-/// Past this many, a step is bound by arithmetic, and more sequences only wait longer for each token.
-const DEFAULT_MAX_SEQUENCES: usize = 64;
 const DEFAULT_MAX_QUEUED: usize = 1024;
-/// Unless `memory_limit` is given, the KV cache does not grow for the sake of more reusable prefixes than this.
-const DEFAULT_SPARE_BYTES: u64 = 1 << 30;
 
 /// Each setting with its default filled in for one model on this machine. `None` means that it does not apply.
 ///
@@ -49,6 +41,8 @@ pub struct CompileOptions {
     pub kv_pages: Option<usize>,
     /// Once this many hold only prefixes for reuse, it takes those back rather than grow.
     pub spare_pages: Option<usize>,
+    #[doc(hidden)]
+    pub trails: TrailRoom,
     pub memory_limit: Option<u64>,
     pub threads: usize,
     pub speculation: Option<Speculation>,
@@ -69,15 +63,6 @@ pub struct CompileOptions {
     pub weight_cache: CachePlan,
     /// What the program cache would use.
     pub program_cache: CachePlan,
-}
-
-/// The bounds of a language model.
-struct Bounds {
-    context: usize,
-    max_sequences: usize,
-    prefill_chunk: usize,
-    kv_pages: usize,
-    spare_pages: usize,
 }
 
 impl CompileOptions {
@@ -127,6 +112,7 @@ impl CompileOptions {
             prefill_chunk: bounds.as_ref().map(|bounds| bounds.prefill_chunk),
             kv_pages: bounds.as_ref().map(|bounds| bounds.kv_pages),
             spare_pages: bounds.as_ref().map(|bounds| bounds.spare_pages),
+            trails: bounds.as_ref().map(|bounds| bounds.trails).unwrap_or_default(),
             memory_limit,
             threads: settings.threads.unwrap_or(machine.cores),
             speculation: language.map(|_| settings.speculation.clone()),
@@ -174,6 +160,8 @@ impl CompileOptions {
             ("prefill_chunk", self.prefill_chunk.and_then(text)),
             ("kv_pages", self.kv_pages.and_then(text)),
             ("spare_pages", self.spare_pages.and_then(text)),
+            ("window_pages", Some(self.trails.window_pages).filter(|&pages| pages > 0).and_then(text)),
+            ("state_slots", Some(self.trails.slots).filter(|&slots| slots > 0).and_then(text)),
             ("page_tokens", self.kv_pages.and(text(PAGE_TOKENS))),
             ("memory_limit", self.memory_limit.and_then(text)),
             ("threads", text(self.threads)),
@@ -203,55 +191,6 @@ impl CompileOptions {
             }));
         }
         rows.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-    }
-}
-
-impl Bounds {
-    /// `room` is what the weights leave for the KV cache, and `too_little` starts the error if that will not do.
-    fn new(
-        settings: &Settings,
-        model: &LanguageFacts,
-        machine: &Machine,
-        (room, too_little): (u64, &str),
-    ) -> Result<Self> {
-        let (dtype, supported) = (settings.kv_cache.dtype(), model.context);
-        let head_bytes = |head_dim: usize| head_dim.div_ceil(dtype.block_len()) * dtype.block_bytes();
-        let token_bytes: usize =
-            model.kv_layers.iter().map(|layer| 2 * layer.kv_heads * head_bytes(layer.head_dim)).sum();
-        let page_bytes = (token_bytes * PAGE_TOKENS).max(1) as u64;
-        // Positions and page ids reach the graph as int32.
-        let most_pages = (room / page_bytes).min((i32::MAX as usize).div_ceil(PAGE_TOKENS) as u64) as usize;
-
-        // One head of one layer is a single value. A GPU pads it to whole quads, and keeps block scales as float32.
-        let widest = model.kv_layers.iter().map(|layer| layer.head_dim.next_multiple_of(4)).max().unwrap_or(1);
-        let scales = if dtype.is_quantized() { 2 * widest.div_ceil(dtype.block_len()) } else { 0 };
-        let bound_pages =
-            machine.largest_value.map_or(usize::MAX, |bytes| bytes / (2 * PAGE_TOKENS * (head_bytes(widest) + scales)));
-
-        let context = settings.context.unwrap_or(supported.min(most_pages.min(bound_pages).max(1) * PAGE_TOKENS));
-        ensure!(context <= supported, InvalidArgument, "context is {context}, but the model supports {supported}");
-        let pages = context.div_ceil(PAGE_TOKENS);
-        let needed = page_bytes.saturating_mul(pages as u64);
-        ensure!(
-            pages <= most_pages,
-            OutOfMemory,
-            "{too_little}, and a context of {context} takes {needed} more; raise it, or lower context"
-        );
-        let (device, most_pages) = (&machine.device, most_pages.min(bound_pages));
-        ensure!(
-            pages <= most_pages,
-            OutOfMemory,
-            "context is {context}, but a buffer of {device} holds {} positions",
-            most_pages * PAGE_TOKENS
-        );
-
-        let contexts = settings.max_sequences.unwrap_or(DEFAULT_CACHE_TOKENS.div_ceil(context).max(2));
-        let kv_pages = pages.saturating_mul(contexts).min(most_pages);
-        let spare_pages = (settings.memory_limit.unwrap_or(DEFAULT_SPARE_BYTES) / page_bytes).min(kv_pages as u64);
-        let most_rows = machine.largest_value.map_or(usize::MAX, |bytes| (bytes / 4 / model.widest_row.max(1)).max(1));
-        let prefill_chunk = settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(context).min(most_rows);
-        let max_sequences = settings.max_sequences.unwrap_or(DEFAULT_MAX_SEQUENCES).min(prefill_chunk);
-        Ok(Self { context, max_sequences, prefill_chunk, kv_pages, spare_pages: spare_pages as usize })
     }
 }
 

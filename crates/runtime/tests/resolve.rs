@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::Path};
 
-use hotshoe_graph::KvLayer;
+use hotshoe_graph::{KvLayer, Pool, RecurrentLayer};
 use hotshoe_params::FileStamp;
 use hotshoe_runtime::{
     Activations::{self, *},
@@ -30,8 +30,14 @@ fn graph() -> ModelFacts {
 }
 
 fn language() -> ModelFacts {
-    let kv_layers = vec![KvLayer { kv_heads: 4, head_dim: 64 }];
-    let language = LanguageFacts { context: 4096, kv_layers, widest_row: 1000, step_arguments: vec!["tokens".into()] };
+    let kv_layers = vec![KvLayer { kv_heads: 4, head_dim: 64, pool: Pool::Full }];
+    let language = LanguageFacts {
+        context: 4096,
+        kv_layers,
+        widest_row: 1000,
+        step_arguments: vec!["tokens".into()],
+        ..Default::default()
+    };
     let tensors = ["token_ids", "logits", "tokens", "logits"].map(String::from).into();
     ModelFacts { language: Some(language), tolerates_float16: true, tensors, ..graph() }
 }
@@ -259,5 +265,21 @@ fn programs_are_keyed_by_model_adapter_and_driver() {
     for (path, adapter, driver, expected) in cases {
         let found = plan(path, adapter, driver);
         assert_eq!([found.key() == usual.key(), found.path() == usual.path()], expected, "{path:?} {adapter} {driver}");
+    }
+}
+
+#[test]
+fn windows_and_recurrent_state_stay_within_the_memory_limit() {
+    let mut model = language();
+    let facts = model.language.as_mut().unwrap();
+    facts.kv_layers.push(KvLayer { pool: Pool::Window, ..facts.kv_layers[0] });
+    (facts.window, facts.recurrent_layers) = (Some(64), vec![RecurrentLayer::History { rows: 2, channels: 4096 }]);
+    // A window page and a slot are as large as a full page. One sequence takes 128 pages, 4 + 16 and 2 slots.
+    for (pages, context, max_sequences) in
+        [(4, 32, 1), (149, 4064, 1), (150, 4096, 1), (162, 4096, 2), (9999, 4096, 64)]
+    {
+        let options = resolve(&base().memory_limit(WEIGHTS + pages * PAGE), &model, &cpu());
+        assert_eq!((options.context, options.max_sequences), (Some(context), Some(max_sequences)), "{pages} pages");
+        assert!((options.kv_pages.unwrap() + options.trails.window_pages + options.trails.slots) as u64 <= pages);
     }
 }

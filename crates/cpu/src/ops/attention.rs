@@ -8,7 +8,7 @@ use std::ops::Range;
 use hotshoe_graph::{PAGE_TOKENS, PagedAttention};
 use hotshoe_kernels::{
     Scratch,
-    attention::{Query, SEGMENT, STRIP, Segment},
+    attention::{Query, SEGMENT, STRIP, Scoring, Segment},
 };
 use hotshoe_tensor::{Result, bail};
 
@@ -46,17 +46,21 @@ pub(super) fn run(
     machine: &Machine,
     op: &PagedAttention,
     operands: &Operands,
-    cache: &mut KvCache,
+    caches: &mut [KvCache; 2],
     out: &mut [f32],
     staging: &mut Scratch,
 ) -> Result<()> {
-    let layer = cache.layer(op.state.index(), machine.graph.kv_layers()[op.state.index()])?;
+    let declared = machine.graph.kv_layers()[op.state.index()];
+    let cache = &mut caches[declared.pool as usize];
+    let layer = cache.layer(op.state.index(), declared)?;
     let runs = runs(operands.slice(op.positions)?, operands.slice(op.page_starts)?, operands.slice(op.page_table)?)?;
-    runs.iter().try_for_each(|run| cache.commit(run.pages))?;
-    let ((queries, width), (keys, kv_width)) = (operands.matrix(op.query)?, operands.matrix(op.key)?);
-    store(machine, layer, &runs, [keys, operands.matrix(op.value)?.0], cache);
+    runs.iter().try_for_each(|run| cache.commit(&run.pages[first_seen(op, run.position) / PAGE_TOKENS..]))?;
+    if let Some([keys, values]) = op.entries {
+        store(machine, layer, &runs, [operands.slice(keys)?, operands.slice(values)?], cache);
+    }
 
-    let group = width / kv_width;
+    let ((queries, width), sinks) = (operands.matrix(op.query)?, op.sinks.map(|id| operands.slice(id)).transpose()?);
+    let group = width / (layer.kv_heads * layer.head.dim);
     let mut jobs = Vec::new();
     for run in &runs {
         let rows = run.tokens.len() * group;
@@ -68,8 +72,13 @@ pub(super) fn run(
             }));
         }
     }
-    Attention { machine, op, layer, cache, queries, group, out: Shared::new(out) }.run(&jobs, staging);
+    Attention { machine, op, layer, cache, queries, sinks, group, out: Shared::new(out) }.run(&jobs, staging);
     Ok(())
+}
+
+/// The earliest position that a token at `position` sees.
+fn first_seen(op: &PagedAttention, position: usize) -> usize {
+    op.window.map_or(0, |window| (position + 1).saturating_sub(window))
 }
 
 fn runs<'a>(positions: &[i32], page_starts: &[i32], page_table: &'a [i32]) -> Result<Vec<Run<'a>>> {
@@ -120,6 +129,7 @@ struct Attention<'a> {
     layer: Layer,
     cache: &'a KvCache,
     queries: &'a [f32],
+    sinks: Option<&'a [f32]>,
     /// The query heads of one KV head.
     group: usize,
     out: Shared<'a, f32>,
@@ -159,6 +169,11 @@ impl Attention<'_> {
         THREAD_SCRATCH.with_borrow_mut(|[totals, partials, scratch]| {
             let totals = totals.take(length);
             head.clear(totals);
+            if let Some(sinks) = self.sinks {
+                for (row, total) in job.rows.clone().zip(totals.chunks_exact_mut(head.partial_len())) {
+                    head.add_sink(total, sinks[job.kv_head * self.group + row % self.group]);
+                }
+            }
             for (index, segment) in self.segments(job).enumerate() {
                 let partials = match ready {
                     Some((all, stride)) => &all[index * stride..][..length],
@@ -199,7 +214,8 @@ impl Attention<'_> {
         for (query, row) in queries.iter_mut().zip(job.rows.clone()) {
             *query = Query { values: &self.queries[self.place(job, row)], visible: within(self.visible(job, row)) };
         }
-        self.layer.head.attend(self.machine.isa, &queries[..job.rows.len()], self.op.scale, &strips, partials, scratch);
+        let scoring = Scoring { scale: self.op.scale, cap: self.op.cap };
+        self.layer.head.attend(self.machine.isa, &queries[..job.rows.len()], scoring, &strips, partials, scratch);
     }
 
     /// Where a row lies among the queries, and among the results.
@@ -211,8 +227,8 @@ impl Attention<'_> {
 
     /// The positions that a row sees.
     fn visible(&self, job: &Job, row: usize) -> Range<usize> {
-        let end = job.run.position + row / self.group + 1;
-        self.op.window.map_or(0, |window| end.saturating_sub(window))..end
+        let position = job.run.position + row / self.group;
+        first_seen(self.op, position)..position + 1
     }
 
     /// The positions that any row of a job sees.

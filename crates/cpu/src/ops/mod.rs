@@ -6,11 +6,13 @@ mod attention;
 mod batched;
 mod conv;
 mod epilogue;
+mod experts;
 mod general;
 mod integers;
 mod low_rank;
 mod matmul;
 mod patches;
+mod recurrent;
 mod rows;
 pub(crate) mod winograd;
 
@@ -21,7 +23,7 @@ use hotshoe_graph::{Epilogue, Graph, Op, reference};
 use hotshoe_kernels::{Isa, Scratch};
 use hotshoe_tensor::{DType, Result};
 
-use crate::{forms::Form, frame::Operands, kv::KvCache, pool::Team};
+use crate::{forms::Form, frame::Operands, kv::KvCache, pool::Team, slots::Slots};
 
 /// The values that a light pass over memory must have for each thread, to be worth handing to it.
 const LIGHT_GRAIN: usize = 8 << 10;
@@ -34,20 +36,29 @@ pub(crate) struct Machine<'a> {
     pub quantize_activations: bool,
 }
 
+/// What ops keep from call to call.
+pub(crate) struct Stores {
+    /// By pool.
+    pub caches: [KvCache; 2],
+    pub slots: Slots,
+    /// Memory that the threads of an op share.
+    pub staging: [Scratch; 2],
+}
+
 thread_local! {
     /// Stays in its core's cache from op to op.
     static THREAD_SCRATCH: RefCell<[Scratch; 3]> = RefCell::default();
 }
 
-/// Runs `op`, whose results are aligned and not all empty. `staging` is memory that its threads share.
+/// Runs `op`, whose results are aligned and not all empty.
 pub(crate) fn run(
     machine: &Machine,
     op: &Op,
     operands: &Operands,
     results: &mut [&mut [u8]],
-    cache: &mut KvCache,
-    staging: &mut Scratch,
+    Stores { caches, slots, staging: both }: &mut Stores,
 ) -> Result<()> {
+    let staging = &mut both[0];
     match op {
         Op::Embedding { table, ids } => {
             rows::embed(machine, operands.packed(*table, Form::Panels)?, operands.slice(*ids)?, floats(results))?;
@@ -69,14 +80,20 @@ pub(crate) fn run(
             rows::gate(machine, operands.matrix(*gate)?, operands.slice(*up)?, *activation, floats(results));
         }
         Op::LowRank(op) => low_rank::run(machine, op, operands, floats(results))?,
-        Op::RopeTable { positions, frequencies, amplitude } => {
-            rows::rope_table(
-                machine,
-                operands.slice(*positions)?,
-                operands.slice(*frequencies)?,
-                *amplitude,
-                floats(results),
-            );
+        Op::Route(op) => experts::route(machine, op, operands, results)?,
+        Op::RoutedGate { input, experts, gate, up, gating } => {
+            experts::gate(machine, operands, (*input, experts), ([*gate, *up], *gating), floats(results), staging)?;
+        }
+        Op::RoutedMatMul { input, experts, projection, weights, residual } => {
+            let input = ([*input, *weights], experts);
+            experts::matmul(machine, operands, input, (*projection, *residual), floats(results), both)?;
+        }
+        Op::CausalConv(op) => recurrent::causal_conv(machine, op, operands, slots, floats(results))?,
+        Op::DeltaRule(op) => recurrent::delta_rule(machine, op, operands, slots, floats(results))?,
+        Op::RopeTable { positions, frequencies, amplitude, other } => {
+            let other = other.map(|[switches, other]| Result::Ok((operands.slice(switches)?, operands.slice(other)?)));
+            let frequencies = (operands.slice(*frequencies)?, other.transpose()?);
+            rows::rope_table(machine, operands.slice(*positions)?, frequencies, *amplitude, floats(results));
         }
         Op::Rope { input, table, head_dim, pairing } => {
             rows::rope(
@@ -88,7 +105,7 @@ pub(crate) fn run(
                 floats(results),
             );
         }
-        Op::PagedAttention(op) => attention::run(machine, op, operands, cache, floats(results), staging)?,
+        Op::PagedAttention(op) => attention::run(machine, op, operands, caches, floats(results), staging)?,
         Op::Attention(op) => batched::attention(machine, op, operands, floats(results))?,
         Op::BatchMatMul { left, right } if machine.graph.value(left.input).ty.dtype == DType::F32 => {
             batched::matmul(machine, [left, right], operands, floats(results), staging)?;

@@ -13,11 +13,11 @@ use crate::pool::Team;
 /// All tile heights divide this.
 const WHOLE_TILES: usize = 12;
 /// The tokens that run over a piece of unpacked weights. Their activations stay in L2.
-const BLOCK_TOKENS: usize = 11 * WHOLE_TILES;
+pub(super) const BLOCK_TOKENS: usize = 11 * WHOLE_TILES;
 /// From this many blocks for each thread on, taking whole ones leaves the threads evenly loaded.
 const BLOCKS_PER_THREAD: usize = 3;
 /// The most sums of one kernel call, in vectors: 8 panels for a full block, and more for fewer tokens.
-const CALL_SUMS: usize = 8 * BLOCK_TOKENS;
+pub(super) const CALL_SUMS: usize = 8 * BLOCK_TOKENS;
 /// The multiplications that a product must have for each thread, to be worth handing to it.
 pub(super) const GRAIN: usize = 32 << 10;
 

@@ -57,8 +57,18 @@ pub(super) fn gate(
     });
 }
 
-pub(super) fn rope_table(machine: &Machine, positions: &[i32], frequencies: &[f32], amplitude: f32, out: &mut [f32]) {
-    fill_rows(machine, out, 2 * frequencies.len(), 32, |token, row| {
+/// A switch for each token, and the frequencies that it has where that is on.
+type OtherRope<'a> = Option<(&'a [i32], &'a [f32])>;
+
+pub(super) fn rope_table(
+    machine: &Machine,
+    positions: &[i32],
+    (usual, other): (&[f32], OtherRope),
+    amplitude: f32,
+    out: &mut [f32],
+) {
+    fill_rows(machine, out, 2 * usual.len(), 32, |token, row| {
+        let frequencies = other.filter(|(switches, _)| switches[token] != 0).map_or(usual, |(_, other)| other);
         let (cosines, sines) = row.split_at_mut(frequencies.len());
         for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(frequencies) {
             let (sin, cos) = (positions[token] as f32 * frequency).sin_cos();

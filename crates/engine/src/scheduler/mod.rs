@@ -3,20 +3,28 @@
 //! Lanes are served in order of arrival. Each that is decoding gets its token in every step, and prompts share what is
 //! left. When pages run out, the latest arrival gives its up and computes them again later, so the earliest always ends.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    ops::Range,
+};
 
 use hotshoe_graph::PAGE_TOKENS;
 
 use crate::{
     Limits,
-    lane::Lane,
+    lane::{Lane, root},
     pages::{Held, Pages, common_length},
+    trails::{Trail, Trails},
 };
 
 /// Beside decoding lanes, which wait for the step, prompts get this share of `prefill_chunk`.
 const MIXED_SHARE: usize = 4;
 /// The most rows of logits that one lane gets from a step, since each is as wide as the vocabulary.
 const MOST_ROWS: usize = 128;
+/// A chat template often renders a turn's opening otherwise once it is past, so the next turn parts from the prompt
+/// within this many tokens of its end.
+const OPENING_TOKENS: usize = 16;
 
 /// What a generator is doing, and has done since it was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,26 +62,24 @@ pub(crate) struct Slice {
 pub(crate) struct Scheduler {
     limits: Limits,
     pub pages: Pages,
+    pub trails: Trails,
     /// What sessions keep, oldest first. They give way before any lane does.
-    pins: BTreeMap<u64, Held>,
+    pins: BTreeMap<u64, (Held, Trail)>,
     pinned: u64,
     pub stats: Stats,
 }
 
 impl Scheduler {
     pub fn new(limits: Limits) -> Self {
-        let (pages, stats) = (Pages::new(limits.pages(), limits.spare_pages), Stats::default());
-        Self { limits, pages, pins: BTreeMap::new(), pinned: 0, stats: Stats { total_pages: limits.pages(), ..stats } }
+        let (pages, stats) =
+            (Pages::new(limits.pages(), limits.spare_pages), Stats { total_pages: limits.pages(), ..Stats::default() });
+        Self { limits, pages, trails: Trails::new(limits), pins: BTreeMap::new(), pinned: 0, stats }
     }
 
     /// Reserves the pages of the next step. `lanes` are all that are active, in order of arrival. The first has a slice.
     pub fn plan(&mut self, lanes: &mut [&mut Lane]) -> Vec<Slice> {
         let seats = lanes.len().min(self.limits.max_sequences);
-        for lane in lanes[..seats].iter_mut().filter(|lane| !lane.is_running) {
-            self.pages.release(&mut lane.held);
-            lane.held = self.pages.attach(lane.adapter_key(), &lane.tokens[..lane.next_row]);
-            lane.guesses.clear();
-        }
+        self.seat(lanes, seats);
         let mut budget = self.prompt_budget(&lanes[..seats]);
         let (mut slices, mut may_start) = (Vec::new(), true);
         for index in 0..seats {
@@ -89,6 +95,8 @@ impl Scheduler {
                     continue;
                 }
             }
+            let before_long = self.limits.long_after.and_then(|most| most.checked_sub(length)).unwrap_or(usize::MAX);
+            lane.guesses.truncate(before_long.min(self.trails.extra_slots()));
             if self.pages.needed(&lane.held, length + lane.guesses.len()) > self.pages.available() {
                 lane.guesses.clear();
             }
@@ -101,6 +109,9 @@ impl Scheduler {
             may_start &= self.stats.preemptions == preemptions && (has_room || end == start);
             if has_room {
                 self.pages.reserve(&mut lane.held, end);
+                while !self.trails.reserve(&mut lane.trail, start..end, lane.guesses.len()) {
+                    assert!(self.unpin_oldest(), "the trails have less room than their sequences need");
+                }
                 budget -= if lane.is_decoding() { 0 } else { end - start };
                 lane.is_running = true;
                 lane.reused.get_or_insert(start);
@@ -112,27 +123,75 @@ impl Scheduler {
         slices
     }
 
+    /// Records that a step has stored a lane's first `tokens`.
+    pub fn commit(&mut self, lane: &mut Lane, tokens: usize) {
+        let root = lane.root();
+        self.pages.commit(&mut lane.held, root, &lane.tokens[..tokens]);
+        self.trails.commit(&mut lane.trail, &lane.tokens[..tokens]);
+    }
+
     /// Takes back the pages of a lane that is resting, has ended or is preempted.
     pub fn vacate(&mut self, lane: &mut Lane) {
         self.pages.release(&mut lane.held);
+        self.trails.keep(mem::take(&mut lane.trail));
         lane.guesses.clear();
         lane.is_running = false;
     }
 
     /// Keeps what is stored of `tokens` until it is unpinned, or until a lane has no other pages to take.
     pub fn pin(&mut self, adapter: u64, tokens: &[u32]) -> u64 {
+        let (held, trail, _) = self.attach(root(adapter, self.limits.is_long(tokens.len())), tokens);
         self.pinned += 1;
-        self.pins.insert(self.pinned, self.pages.attach(adapter, tokens));
+        self.pins.insert(self.pinned, (held, trail));
         self.pinned
     }
 
     pub fn unpin(&mut self, pin: u64) {
-        self.pins.remove(&pin).iter_mut().for_each(|held| self.pages.release(held));
+        if let Some((mut held, trail)) = self.pins.remove(&pin) {
+            self.pages.release(&mut held);
+            self.trails.keep(trail);
+        }
     }
 
     /// Forgets every page. Pins that are still about then name nothing.
     pub fn reset(&mut self) {
         *self = Self { pinned: self.pinned, ..Self::new(self.limits) };
+    }
+
+    /// Finds what is stored for each of the first `seats` lanes that is not running.
+    fn seat(&mut self, lanes: &mut [&mut Lane], seats: usize) {
+        // All let go before any attaches, since a beam may go on from the trail of another.
+        for (place, lane) in lanes.iter_mut().enumerate() {
+            let is_long = self.limits.is_long(lane.tokens.len());
+            if !lane.is_running || lane.is_long != is_long || place >= seats && !self.trails.are_needless() {
+                self.vacate(lane);
+                lane.is_long = is_long;
+            }
+        }
+        for lane in lanes[..seats].iter_mut().filter(|lane| !lane.is_running) {
+            let matched;
+            (lane.held, lane.trail, matched) = self.attach(lane.root(), &lane.tokens[..lane.next_row]);
+            // Where it parts from an earlier sequence, where the next turn may part from it, and where its replies do.
+            let landmarks =
+                [(matched, PAGE_TOKENS), (lane.next_row.saturating_sub(OPENING_TOKENS), 1), (lane.next_row, 1)];
+            let worthwhile = landmarks.into_iter().filter(|&(length, gain)| length >= lane.held.stored + gain);
+            lane.trail.landmarks = BTreeSet::from_iter(worthwhile.map(|(length, _)| length)).into_iter().collect();
+        }
+        self.trails.trim();
+    }
+
+    /// Holds the longest start of `tokens` that has both pages and a trail. Tells too how many have pages.
+    fn attach(&mut self, root: u64, tokens: &[u32]) -> (Held, Trail, usize) {
+        let mut held = self.pages.attach(root, tokens);
+        let matched = held.stored;
+        let pinned = self.pins.values().map(|(_, trail)| trail);
+        let (trail, length) = self.trails.attach(root, &tokens[..matched], pinned);
+        self.pages.cut(&mut held, length);
+        (held, trail, matched)
+    }
+
+    fn unpin_oldest(&mut self) -> bool {
+        self.pins.keys().next().copied().map(|oldest| self.unpin(oldest)).is_some()
     }
 
     /// The tokens of a step that are left for the lanes that are not decoding. It is at least 1 if there are any.
@@ -146,13 +205,10 @@ impl Scheduler {
     fn make_room(&mut self, lane: &Lane, tokens: usize, spare: usize, victims: &mut [&mut Lane]) -> bool {
         let mut victims = victims.iter_mut().rev().filter(|victim| !victim.held.pages.is_empty());
         while self.pages.needed(&lane.held, tokens) + spare > self.pages.available() {
-            if let Some(&oldest) = self.pins.keys().next() {
-                self.unpin(oldest);
-            } else if let Some(victim) = victims.next() {
+            if !self.unpin_oldest() {
+                let Some(victim) = victims.next() else { return false };
                 self.stats.preemptions += u64::from(victim.is_running);
                 self.vacate(victim);
-            } else {
-                return false;
             }
         }
         true
@@ -161,11 +217,11 @@ impl Scheduler {
 
 /// Whether waiting a step would let `lane` reuse a page that an earlier one is storing in this step.
 fn is_being_computed(lane: &Lane, earlier: &[&mut Lane], slices: &[Slice]) -> bool {
-    let worthwhile = lane.held.stored + PAGE_TOKENS;
-    slices.iter().filter(|slice| slice.positions.start < worthwhile).any(|slice| {
+    slices.iter().any(|slice| {
         let other = &earlier[slice.lane];
-        other.adapter_key() == lane.adapter_key()
-            && common_length(&other.tokens, &lane.tokens[..lane.next_row]) >= worthwhile
+        let shared =
+            if other.root() == lane.root() { common_length(&other.tokens, &lane.tokens[..lane.next_row]) } else { 0 };
+        slice.positions.start < shared && shared >= lane.held.stored + PAGE_TOKENS
     })
 }
 

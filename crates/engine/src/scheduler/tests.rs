@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use hotshoe_graph::{StateRun, Step};
+use hotshoe_runtime::TrailRoom;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -11,6 +13,9 @@ const CONTEXT: usize = 4 * PAGE_TOKENS;
 struct Simulation {
     scheduler: Scheduler,
     slots: Vec<u64>,
+    /// The same for the window pages, and for the recurrent states.
+    window: Vec<u64>,
+    states: Vec<u64>,
     lanes: Vec<Lane>,
 }
 
@@ -36,8 +41,56 @@ impl Simulation {
             max_queued: 0,
             cache_tokens,
             spare_pages,
+            ..Limits::default()
         };
-        Self { scheduler: Scheduler::new(limits), slots: vec![0; cache_tokens], lanes: Vec::new() }
+        let (window, states, lanes) = Default::default();
+        Self { scheduler: Scheduler::new(limits), slots: vec![0; cache_tokens], window, states, lanes }
+    }
+
+    /// With the least room for trails, and some to `spare`.
+    fn with_trails(self, window: Option<usize>, is_recurrent: bool, long_after: Option<usize>, spare: usize) -> Self {
+        let limits = self.scheduler.limits;
+        let least = TrailRoom::least(window, is_recurrent, [limits.max_sequences, CONTEXT, limits.prefill_chunk]);
+        let [window_pages, slots] = [least.window_pages, least.slots].map(|count| count + spare * count.min(1));
+        let trails = TrailRoom { window_pages, slots, spare_window_pages: spare, spare_slots: spare };
+        let scheduler = Scheduler::new(Limits { window, trails, long_after, ..limits });
+        Self { scheduler, window: vec![0; window_pages * PAGE_TOKENS], states: vec![0; slots], ..self }
+    }
+
+    /// Stores the step in the window pages and the slots, and checks what each lane would read of them.
+    fn run_trails(&mut self, slices: &[Slice]) {
+        let (limits, mut seen, mut states) = (self.scheduler.limits, Vec::new(), Vec::new());
+        for [from, to] in self.scheduler.trails.take_copies().into_iter().map(|copy| copy.map(|page| page as usize)) {
+            self.window.copy_within(from * PAGE_TOKENS..(from + 1) * PAGE_TOKENS, to * PAGE_TOKENS);
+        }
+        for Slice { lane, positions, .. } in slices {
+            let (lane, mut step) = (&self.lanes[*lane], Step::default());
+            let hash = |count: usize| digest(lane.root(), &lane.tokens[..count]);
+            lane.trail.push_to(&mut step, &limits, positions.clone());
+            let extras = step
+                .with_inputs(|inputs| inputs[5..].iter().map(|extra| Ok(extra.as_slice::<i32>()?.to_vec())).collect());
+            let extras: Vec<_> = extras.unwrap();
+            if let Some(window) = limits.window {
+                assert!(
+                    extras[0].iter().filter(|&&page| page >= 0).count() <= (window + positions.len()) / PAGE_TOKENS + 2
+                );
+                for place in (positions.start + 1).saturating_sub(window)..positions.end {
+                    let slot = extras[0][place / PAGE_TOKENS] as usize * PAGE_TOKENS + place % PAGE_TOKENS;
+                    self.window[slot] = if positions.contains(&place) { hash(place + 1) } else { self.window[slot] };
+                    seen.push((slot, hash(place + 1)));
+                }
+            }
+            if let Some(own) = extras.last().filter(|_| limits.is_recurrent()) {
+                let source = usize::try_from(own[0]).map_or(hash(0), |slot| self.states[slot]);
+                assert_eq!(source, hash(positions.start));
+                for (place, &[_, target]) in positions.clone().zip(own.as_chunks().0).filter(|(_, pair)| pair[1] >= 0) {
+                    self.states[target as usize] = hash(place + 1);
+                }
+                states.extend_from_slice(own.as_chunks().0);
+            }
+        }
+        StateRun::all(&states, limits.trails.slots).unwrap();
+        assert!(seen.into_iter().all(|(slot, hash)| self.window[slot] == hash));
     }
 
     fn arrive(&mut self, tokens: Vec<u32>, reply: usize, adapter: u64) {
@@ -51,6 +104,7 @@ impl Simulation {
         for [from, to] in self.scheduler.pages.take_copies().into_iter().map(|copy| copy.map(|page| page as usize)) {
             self.slots.copy_within(from * PAGE_TOKENS..(from + 1) * PAGE_TOKENS, to * PAGE_TOKENS);
         }
+        self.run_trails(&slices);
         let slot = |lane: &Lane, place: usize| {
             lane.held.pages[place / PAGE_TOKENS] as usize * PAGE_TOKENS + place % PAGE_TOKENS
         };
@@ -59,19 +113,18 @@ impl Simulation {
             let lane = &self.lanes[*index];
             counts[*index] = positions.len();
             for place in positions.clone() {
-                self.slots[slot(lane, place)] = digest(lane.adapter_key(), &lane.tokens[..=place]);
+                self.slots[slot(lane, place)] = digest(lane.root(), &lane.tokens[..=place]);
             }
         }
         for Slice { lane, positions, .. } in &slices {
             let lane = &self.lanes[*lane];
             for place in 0..positions.end {
-                assert_eq!(self.slots[slot(lane, place)], digest(lane.adapter_key(), &lane.tokens[..=place]));
+                assert_eq!(self.slots[slot(lane, place)], digest(lane.root(), &lane.tokens[..=place]));
             }
         }
         for Slice { lane, positions, rows } in slices {
             let lane = &mut self.lanes[lane];
-            let adapter = lane.adapter_key();
-            self.scheduler.pages.commit(&mut lane.held, adapter, &lane.tokens[..positions.end]);
+            self.scheduler.commit(lane, positions.end);
             if rows > 0 {
                 lane.push((digest(lane.limit as u64 % 2, &lane.tokens) % 3) as u32);
             }
@@ -142,6 +195,16 @@ fn adapters_share_nothing() {
     assert_eq!([0, 1, 2, 1, 0].map(|adapter| simulation.reuse(prompt(50, 0), adapter)), [0, 0, 0, 49, 49]);
 }
 
+#[test]
+fn trails_are_kept_at_the_end_and_at_landmarks() {
+    for (window, is_recurrent, reused) in [(None, true, [0, 119, 103, 0, 40]), (Some(8), false, [0, 119, 110, 0, 40])] {
+        let mut simulation = Simulation::new(32, 32, 512, 2).with_trails(window, is_recurrent, None, 32);
+        let next_turn = [&prompt(110, 1)[..], &[7; 9]].concat();
+        let prompts = [prompt(120, 1), prompt(120, 1), next_turn, prompt(120, 2), prompt(120, 3)];
+        assert_eq!(prompts.map(|tokens| simulation.reuse(tokens, 0)), reused);
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Arrive { tokens: usize, branch: u32, reply: usize, adapter: u64 },
@@ -162,14 +225,17 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::with_cases(200) })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::with_cases(400) })]
 
     #[test]
     fn no_page_leaks_or_misleads_and_nothing_starves(
         (pages, spare, chunk, seats) in (4..12usize, 0..12usize, 1..70usize, 1..7usize),
+        (window, is_recurrent) in (proptest::option::of(1..70usize), any::<bool>()),
+        long_after in proptest::option::weighted(0.2, 30..90usize),
         events in events(),
     ) {
-        let (mut simulation, mut pins) = (Simulation::new(pages, spare, chunk, seats), Vec::new());
+        let mut simulation = Simulation::new(pages, spare, chunk, seats).with_trails(window, is_recurrent, long_after, spare);
+        let mut pins = Vec::new();
         let mut events = events.into_iter();
         while let Some(event) = events.next().or_else(|| (!simulation.lanes.is_empty()).then_some(Event::Step)) {
             let Simulation { scheduler, lanes, .. } = &mut simulation;
@@ -183,9 +249,10 @@ proptest! {
                 (Event::Cancel(pick), count) => scheduler.vacate(&mut lanes.remove(pick % count)),
                 (Event::Pin(pick), count) => pins.push(scheduler.pin(0, &lanes[pick % count].tokens)),
                 (Event::Step, _) => {
+                    let runs_on = |lane: &Lane| lane.is_running && lane.is_long == scheduler.limits.is_long(lane.tokens.len());
                     let seated = lanes.iter().take(seats.min(chunk));
-                    let decoding = Vec::from_iter(seated.map(|lane| lane.is_running && lane.is_decoding()));
-                    let first_stored = lanes[0].is_running.then_some(lanes[0].held.stored);
+                    let decoding = Vec::from_iter(seated.map(|lane| runs_on(lane) && lane.is_decoding()));
+                    let first_stored = runs_on(&lanes[0]).then_some(lanes[0].held.stored);
                     let is_roomy = scheduler.pages.available() >= 5 * lanes.len();
                     let (count, counts) = (lanes.len(), simulation.step());
                     // The earliest lane gains in every step and never loses, so each in turn comes to its end.
@@ -198,7 +265,7 @@ proptest! {
             }
         }
         pins.into_iter().for_each(|pin| simulation.scheduler.unpin(pin));
-        prop_assert_eq!(simulation.scheduler.pages.held(), 0);
+        prop_assert_eq!([simulation.scheduler.pages.held(), simulation.scheduler.trails.leaked()], [0, 0]);
         prop_assert_eq!(simulation.reuse(vec![9999; CONTEXT - 1], 0), 0);
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use hotshoe_engine::{Caller, Checked, Decoder, Engine, Functions, GenerateOptions, Guesses, Limits, Request, Stream};
-use hotshoe_graph::PAGE_TOKENS;
+use hotshoe_graph::{Capacity, PAGE_TOKENS, Pool};
 use hotshoe_runtime::{
     Call, Context, Definition, FunctionSpec, Linked, Linking, Module, ParameterSpec, Policy, Program, ReferenceBackend,
     Settings, State,
@@ -56,7 +56,7 @@ struct Slots {
 }
 
 impl State for Slots {
-    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+    fn copy_pages(&mut self, _: Pool, copies: &[[usize; 2]]) -> Result<()> {
         for (&[from, to], offset) in copies.iter().flat_map(|copy| (0..PAGE_TOKENS).map(move |offset| (copy, offset))) {
             let token = self.tokens.get(&(from * PAGE_TOKENS + offset)).copied();
             self.tokens.insert(to * PAGE_TOKENS + offset, token.unwrap_or(GARBAGE));
@@ -66,7 +66,7 @@ impl State for Slots {
 }
 
 impl Program for FakeProgram {
-    fn new_state(&self, pages: usize) -> Box<dyn State> {
+    fn new_state(&self, Capacity { pages, .. }: Capacity) -> Box<dyn State> {
         Box::new(Slots { pages, tokens: HashMap::new() })
     }
 
@@ -125,7 +125,16 @@ pub struct Fake {
 pub fn tight(prefill_chunk: usize) -> Limits {
     let (max_sequences, max_queued) = (prefill_chunk.min(4), 100);
     let (vocabulary, context) = (VOCABULARY, CONTEXT);
-    Limits { vocabulary, context, prefill_chunk, max_sequences, max_queued, cache_tokens: CONTEXT, spare_pages: 100 }
+    Limits {
+        vocabulary,
+        context,
+        prefill_chunk,
+        max_sequences,
+        max_queued,
+        cache_tokens: CONTEXT,
+        spare_pages: 100,
+        ..Limits::default()
+    }
 }
 
 pub fn roomy(prefill_chunk: usize) -> Limits {
@@ -139,7 +148,7 @@ impl Fake {
 
     pub fn guessing(limits: Limits, guesses: Option<Guesses>) -> Self {
         let program = Arc::new(FakeProgram::default());
-        let definition = FakeDefinition(Decoder::functions(VOCABULARY), Arc::downgrade(&program), limits);
+        let definition = FakeDefinition(Decoder::functions(VOCABULARY, &[]), Arc::downgrade(&program), limits);
         let module = Module::new(Arc::new(definition), "fake".into(), None, None).unwrap();
         let function = |name| module.functions().find(|function| function.name() == name).unwrap();
         let functions = Functions {

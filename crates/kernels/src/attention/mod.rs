@@ -6,7 +6,7 @@
 mod strip;
 mod tile;
 
-use std::ops::Range;
+use std::{f32::consts::LOG2_E, ops::Range};
 
 use half::f16;
 
@@ -86,6 +86,15 @@ pub struct Query<'a> {
     pub visible: Range<usize>,
 }
 
+/// What becomes of the product of a query and a key before the softmax.
+#[derive(Clone, Copy)]
+pub struct Scoring {
+    /// Multiplies it.
+    pub scale: f32,
+    /// Then makes it `cap * tanh(score / cap)`.
+    pub cap: Option<f32>,
+}
+
 impl Head {
     /// The size of a strip of keys, or of values.
     pub fn strip_bytes(self) -> usize {
@@ -113,12 +122,12 @@ impl Head {
         }))
     }
 
-    /// Writes each query's partial result over `segment`. Scores are multiplied by `scale`.
+    /// Writes each query's partial result over `segment`.
     pub fn attend(
         self,
         isa: Isa,
         queries: &[Query],
-        scale: f32,
+        scoring: Scoring,
         segment: &Segment,
         partials: &mut [f32],
         scratch: &mut Scratch,
@@ -128,7 +137,7 @@ impl Head {
             let tile = Tile { queries, segment, squares: self.squares() };
             let partials = partials.as_chunks_mut().0;
             with_simd!(isa, |s| with_tile_shape!(queries.len(), |ROWS, COLUMNS| with_element!(self.precision, |T| {
-                tile.attend::<_, T, ROWS, COLUMNS>(s, scale, partials, scratch)
+                tile.attend::<_, T, ROWS, COLUMNS>(s, scoring, partials, scratch)
             })))
         }
     }
@@ -137,6 +146,11 @@ impl Head {
     pub fn clear(self, totals: &mut [f32]) {
         totals.fill(0.0);
         totals.chunks_exact_mut(self.partial_len()).for_each(|total| total[self.top_index()] = f32::MIN);
+    }
+
+    /// Gives a [cleared](Self::clear) total one score that has no value.
+    pub fn add_sink(self, total: &mut [f32], score: f32) {
+        (total[self.top_index() - 1], total[self.top_index()]) = (1.0, (score * LOG2_E).max(f32::MIN));
     }
 
     /// Folds each of `partials` into the total of the same query.

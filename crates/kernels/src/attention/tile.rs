@@ -6,11 +6,12 @@
 use std::{f32::consts::LOG2_E, ops::Range};
 
 use super::{
-    Query, SEGMENT_STRIPS, STRIP, Segment,
+    Query, SEGMENT_STRIPS, STRIP, Scoring, Segment,
     strip::{self, BLOCK_SQUARES, Cached},
 };
 use crate::{
     Scratch,
+    general::tanh,
     simd::{LANES, Lanes, Simd, exp2, load_padded, vectorized},
     tile::{Square, accumulate},
 };
@@ -27,7 +28,7 @@ impl Tile<'_> {
     pub fn attend<S: Simd, T: Cached, const ROWS: usize, const COLUMNS: usize>(
         &self,
         s: S,
-        scale: f32,
+        Scoring { scale, cap }: Scoring,
         partials: &mut [Lanes],
         scratch: &mut Scratch,
     ) {
@@ -54,6 +55,9 @@ impl Tile<'_> {
                 self.score::<S, T, ROWS, 1>(s, queries, strip, scores);
             }
         });
+        if let Some(cap) = cap {
+            cap_scores(s, cap * LOG2_E, scores[strips.clone()].as_flattened_mut());
+        }
         vectorized!(s, {
             for (row, query) in self.queries.iter().enumerate() {
                 partials[(row + 1) * (self.squares + 1) - 1] = softmax(s, scores, row, strips.clone(), &query.visible);
@@ -168,6 +172,14 @@ impl Tile<'_> {
             }
         }
     }
+}
+
+fn cap_scores<S: Simd>(s: S, cap: f32, scores: &mut [Lanes]) {
+    vectorized!(s, {
+        for scores in scores {
+            *scores = s.store(s.mul(tanh(s, s.mul(s.load(scores), s.splat(1.0 / cap))), s.splat(cap)));
+        }
+    })
 }
 
 /// Turns a row's scores into weights, zero outside `visible`. Gives their sum and the top score in the first two lanes.

@@ -122,7 +122,7 @@ pub(super) fn expm1<S: Simd>(s: S, x: S::Floats) -> S::Floats {
 }
 
 #[inline(always)]
-pub(super) fn tanh<S: Simd>(s: S, x: S::Floats) -> S::Floats {
+pub(crate) fn tanh<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     let magnitude = s.min(s.splat(10.0), masked(s, x, !SIGN));
     let grown = moderate_expm1(s, s.add(magnitude, magnitude));
     with_sign_of(s, x, s.div(grown, s.add(grown, s.splat(2.0))))

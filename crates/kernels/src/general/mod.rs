@@ -16,6 +16,7 @@ mod vectors;
 pub use binary::{BinaryKernel, Operator, select};
 use bytemuck::Pod;
 pub use folds::{Fold, Slide};
+pub(crate) use functions::tanh;
 pub use normalize::{layer_norm, log_sum_exp, softmax};
 pub use pieces::{pick_rows, put_rows, spread_rows};
 pub use rank::{Ranking, RankingKernel};

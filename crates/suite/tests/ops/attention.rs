@@ -119,6 +119,53 @@ fn attention_matches_for_every_shape_of_head_and_window() {
     }
 }
 
+/// Two ops on one layer, of which the second stores nothing. The pages are a ring, and those that are past are -1.
+#[test]
+fn caps_sinks_and_shared_entries_match_in_a_pool_of_windows() {
+    const CHUNK: usize = 50;
+    let random = &mut Random(7);
+    for shape in [Shape::new(2, 3, 24, Some(40)), Shape::new(1, 2, 512, Some(5)), Shape::new(1, 1, 8, Some(290))] {
+        let (mut draft, Shape { kv_heads, group, head_dim, window }) = (Draft::new(), shape);
+        let [query, key, value] = shape.widths().map(|width| draft.matrix(width));
+        let (positions, page_starts, page_table) = (draft.per_token(), draft.per_token(), draft.indices());
+        let state = draft.builder.kv_layer(KvLayer { kv_heads, head_dim, pool: Pool::Window });
+        let (entries, scale, cap) = (Some([key, value]), 1.0 / (head_dim as f32).sqrt(), Some(2.0));
+        let capped = PagedAttention {
+            query,
+            entries,
+            positions,
+            page_starts,
+            page_table,
+            state,
+            scale,
+            window,
+            cap,
+            sinks: None,
+        };
+        let sinks = Some(draft.weight(vector(&random.floats(kv_heads * group, 6.0))));
+        let both = [capped, PagedAttention { entries: None, cap: None, sinks, ..capped }];
+        let results = both.map(|op| draft.builder.push(Op::PagedAttention(op)).unwrap());
+        let (case, settings) = (draft.finish(&results), Settings::default().kv_cache(KvCacheType::Float32).threads(2));
+
+        let (window, length) = (window.unwrap(), window.unwrap() + 3 * CHUNK + 1);
+        let mut sequence = Sequence::new(shape, length, 0, [3.0, 3.0, 1.0], random);
+        let mut run = |mut runner: Runner| {
+            Vec::from_iter((0..length).step_by(CHUNK).flat_map(|start| {
+                let (ring, first) =
+                    ((window + CHUNK) / PAGE_TOKENS + 2, (start + 1).saturating_sub(window) / PAGE_TOKENS);
+                let page = |page: usize| if page < first { -1 } else { (page % ring) as i32 };
+                let positions = start..length.min(start + CHUNK);
+                sequence.pages = (0..positions.end.div_ceil(PAGE_TOKENS)).map(page).collect();
+                runner.run(&step(&[(&sequence, positions.clone())]), positions.len()).unwrap()
+            }))
+        };
+        let expected = run(case.on(&ReferenceBackend, &settings));
+        for (name, backend) in devices::all() {
+            assert_close(&run(case.on(&*backend, &settings)), &expected, 1e-5, &format!("{shape:?} on {name}"));
+        }
+    }
+}
+
 /// Scores in the millions make the softmax pick one position, and the cache saturates where it would overflow.
 #[test]
 fn huge_scores_and_values_stay_finite() {

@@ -68,6 +68,11 @@ impl Draft {
         self.builder.input("per_token", DType::I32, &[self.tokens])
     }
 
+    /// An int32 argument with a source and a target for each token.
+    pub fn states(&mut self) -> ValueId {
+        self.builder.input("states", DType::I32, &[self.tokens, Dim::Fixed(2)])
+    }
+
     pub fn weight(&mut self, tensor: Tensor) -> ValueId {
         let key = format!("w{}", self.index.len());
         let id = self.builder.weight(&key, tensor.shape()).unwrap();

@@ -2,11 +2,13 @@
 
 mod attention;
 mod devices;
+mod experts;
 mod general;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod harness;
 mod low_rank;
 mod matmul;
+mod recurrent;
 mod rows;
 mod sample;

@@ -45,3 +45,13 @@ fn gathered_rows_are_exact() {
         case.check(&Settings::default(), &[input.clone(), vector::<i32>(rows)], rows.len(), 0.0, "gather");
     }
 }
+
+#[test]
+fn a_switch_gives_a_token_the_other_rope() {
+    let mut draft = Draft::new();
+    let (positions, switches) = (draft.per_token(), draft.per_token());
+    let [frequencies, other] = [[1.0, 0.3], [0.5, 0.01]].map(|values| draft.builder.constant(values.into()).unwrap());
+    let op = Op::RopeTable { positions, frequencies, amplitude: 1.0, other: Some([switches, other]) };
+    let table = draft.builder.push(op).unwrap();
+    draft.finish(&[table]).check(&Settings::default(), &[vector(&[7, 7, 900]), vector(&[0, 1, 1])], 3, 1e-6, "rope");
+}

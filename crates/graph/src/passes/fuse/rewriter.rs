@@ -28,6 +28,7 @@ pub(super) fn rewrite(graph: &Graph, rules: &[Rule]) -> Result<Graph> {
 
     let (mut new, mut renamed) = (Rewriter::default(), Vec::<ValueId>::with_capacity(graph.values.len()));
     new.builder.graph.kv_layers.clone_from(&graph.kv_layers);
+    new.builder.graph.recurrent_layers.clone_from(&graph.recurrent_layers);
     for (id, value) in graph.values() {
         match graph.producer(id) {
             Some(_) if id.0 < renamed.len() => {}
