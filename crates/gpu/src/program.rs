@@ -124,8 +124,8 @@ impl GpuProgram {
 }
 
 impl Program for ProcessBound<GpuProgram> {
-    fn new_state(&self, pages: usize) -> Box<dyn State> {
-        Box::new(ProcessBound::new(self.workspace(pages)))
+    fn new_state(&self, capacity: hotshoe_graph::Capacity) -> Box<dyn State> {
+        Box::new(ProcessBound::new(self.workspace(capacity.pages)))
     }
 
     fn run(&self, call: Call) -> Result<()> {

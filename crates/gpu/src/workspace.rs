@@ -20,7 +20,7 @@ pub(crate) struct Workspace {
 }
 
 impl State for ProcessBound<Workspace> {
-    fn copy_pages(&mut self, copies: &[[usize; 2]]) -> Result<()> {
+    fn copy_pages(&mut self, _: hotshoe_graph::Pool, copies: &[[usize; 2]]) -> Result<()> {
         let gpu = self.buffers.gpu.clone();
         gpu.guarded(|| {
             let pages = copies.iter().flatten().max().map_or(0, |highest| highest + 1);

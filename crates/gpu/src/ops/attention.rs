@@ -23,7 +23,8 @@ const MOST_SPLITS: usize = 64;
 /// Whether `op` rotates its `input` itself.
 pub(super) fn absorbs(graph: &Graph, op: &Op, (input, producer): (ValueId, &Op)) -> bool {
     let (Op::PagedAttention(op), Op::Rope { head_dim, .. }) = (op, producer) else { return false };
-    [op.query, op.key].contains(&input) && *head_dim == graph.kv_layers()[op.state.index()].head_dim
+    (op.query == input || op.entries.is_some_and(|[key, _]| key == input))
+        && *head_dim == graph.kv_layers()[op.state.index()].head_dim
 }
 
 /// The packs of four rows whose queries fit into 8 KiB of shared memory.
@@ -67,11 +68,12 @@ impl Lowering<'_> {
         let tiles = tokens.div_ceil(tile_tokens) * group.div_ceil(tile_heads);
         let partial_bytes = tokens * kv_heads * group * (quads + 1) * 16;
         let splits = self.splits(op, tiles * kv_heads, partial_bytes);
+        let Some([key, value]) = op.entries else { bail!(Internal, "no entries") };
 
         for (bank, (first_head, heads)) in shape.banks().enumerate() {
             let mut store = self.paged_kernel(op, shape, (bank, first_head, heads))?;
-            self.read_rotated(&mut store, "key", op.key, self.absorbed(op.key))?;
-            self.read_rotated(&mut store, "value", op.value, None)?;
+            self.read_rotated(&mut store, "key", key, self.absorbed(key))?;
+            self.read_rotated(&mut store, "value", value, None)?;
             self.dispatches.push(store.add(shaders::STORE).finish((tokens * heads * quads).div_ceil(THREADS)));
 
             let mut attend = self.paged_kernel(op, shape, (bank, first_head, heads))?;

@@ -89,9 +89,13 @@ pub(crate) fn has_kernel(graph: &Graph, node: &Node, abilities: Abilities) -> bo
         Op::PagedAttention(op) => {
             [op.positions, op.page_starts, op.page_table].iter().all(is_argument)
                 && graph.kv_layers()[op.state.index()].head_dim <= LARGEST_HEAD
+                && (op.entries.is_some() && op.cap.is_none() && op.sinks.is_none())
+                && graph.kv_layers()[op.state.index()].pool == hotshoe_graph::Pool::Full
         }
+        Op::RopeTable { other, .. } => other.is_none(),
+        Op::Route(_) | Op::RoutedGate { .. } | Op::RoutedMatMul { .. } | Op::CausalConv(_) | Op::DeltaRule(_) => false,
         Op::Attention(op) => op.key.shape[3].max(op.value.shape[3]) <= LARGEST_HEAD && is_short(op.key.shape[2]),
-        Op::Gate { .. } | Op::RopeTable { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
+        Op::Gate { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
         Op::RmsNorm { input, .. } | Op::LayerNorm { input, .. } | Op::Softmax { input } => {
             is_short(graph.width(*input) / 128)
         }
@@ -188,7 +192,7 @@ impl Lowering<'_> {
             Op::BatchMatMul { left, right } => self.batched(left, right, result),
             Op::PagedAttention(op) => self.paged_attention(op, result),
             Op::Attention(op) => self.dense_attention(op, result),
-            Op::RopeTable { positions, frequencies, amplitude } => {
+            Op::RopeTable { positions, frequencies, amplitude, .. } => {
                 self.rope_table(*positions, *frequencies, *amplitude, result)
             }
             Op::Rope { .. } => self.rope(&node.op, result),
