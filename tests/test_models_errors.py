@@ -63,11 +63,11 @@ def test_missing_config(model, tmp_path):
 CONFIG_EDITS = {
     "unknown architecture": (
         {"model_type": "mamba"},
-        ["unknown architecture", "mamba", "llama, mistral, qwen2, qwen3"],
+        ["unknown architecture", "mamba", "llama, mistral, mixtral, qwen2, qwen3"],
     ),
     "fp8": ({"quantization_config": {"quant_method": "fp8"}}, ["quantization_config", "fp8"]),
     "dynamic rope": ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, ["dynamic", "linear, llama3, yarn"]),
-    "longrope": ({"rope_parameters": {"rope_type": "longrope"}}, ["rope_parameters.rope_type", "longrope"]),
+    "longrope": ({"rope_parameters": {"rope_type": "longrope"}}, ["rope_parameters.short_factor", "missing"]),
     "no heads": ({"num_attention_heads": 0}, ["num_attention_heads", "config.json is 0"]),
     "a billion layers": ({"num_hidden_layers": 10**9}, ["num_hidden_layers", 10**9]),
     "negative width": ({"hidden_size": -64}, ["hidden_size", -64]),
@@ -102,7 +102,7 @@ GGUF_EDITS = {
         lambda writer: writer.add_string("general.architecture", "mamba"),
         ["unknown architecture", "mamba", "llama, qwen2, qwen3"],
     ),
-    "experts": (lambda writer: writer.add_expert_count(8), ["llama.expert_count", "experts"]),
+    "experts": (lambda writer: writer.add_expert_count(8), ["llama.expert_used_count", "missing"]),
     "not causal": (lambda writer: writer.add_causal_attention(False), ["llama.attention.causal"]),
     "longrope": (lambda writer: writer.add_string("llama.rope.scaling.type", "longrope"), ["longrope"]),
     "partial rope": (lambda writer: writer.add_rope_dimension_count(8), ["llama.rope.dimension_count", "16"]),

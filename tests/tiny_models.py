@@ -46,19 +46,25 @@ BLOCK_SCALES = {
 
 
 def make_model(architecture="llama", seed=0, **config):
-    """A float32 model with no end token. `config` overrides `SIZES` and the architecture's defaults.
-
-    The weights are large, norms and biases too: at the usual scale attention is almost uniform, which hides mistakes.
-    """
+    """A float32 model with no end token. `config` overrides `SIZES` and the architecture's defaults."""
     config = copy.deepcopy({**SIZES, "bos_token_id": None, "eos_token_id": None, **config})
     config = transformers.AutoConfig.for_model(architecture, **config)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
+    # Only the plain attention caps its scores.
+    plain = {"attn_implementation": "eager"} if architecture == "gemma2" else {}
+    return randomize(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, **plain), seed)
+
+
+def randomize(model, seed=0):
+    """The weights are large, norms and biases too: at the usual scale attention is uniform, which hides mistakes."""
     random = torch.Generator().manual_seed(seed)
-    for name, weight in model.named_parameters():
-        if weight.ndim == 2:
-            weight.normal_(0, 1.5 * weight.shape[1] ** -0.5, generator=random)
+    for name, weight in model.eval().requires_grad_(False).named_parameters():
+        if weight.ndim >= 2:
+            weight.normal_(0, 1.5 * weight.shape[-1] ** -0.5, generator=random)
         else:
-            weight.normal_(1 if "norm" in name else 0, 0.3, generator=random)
+            weight.normal_(1 if "norm" in name or "ln_" in name or name.endswith("scale") else 0, 0.3, generator=random)
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1.5, generator=random)
     return model
 
 

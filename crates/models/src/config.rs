@@ -23,6 +23,8 @@ pub struct Config<'a> {
     source: Source<'a>,
     prefix: Prefix,
     defaults: Object,
+    /// The layer whose own values win.
+    layer: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,42 +48,60 @@ impl<'a> Config<'a> {
     }
 
     fn new(source: Source<'a>, prefix: Prefix) -> Self {
-        Self { source, prefix, defaults: Object::new() }
+        Self { source, prefix, defaults: Object::new(), layer: None }
     }
 
     pub fn format(&self) -> Format {
         self.prefix.format
     }
 
-    /// Adds the values, as a JSON object, that `transformers` gives absent keys. Earlier defaults win. GGUF takes none.
+    /// Adds the values, as a JSON object, that `transformers` gives absent keys. Earlier defaults win.
     pub fn with_defaults(&self, json: &str) -> Result<Self> {
+        self.with_defaults_for(Format::Folder, json)
+    }
+
+    /// [`with_defaults`](Self::with_defaults), for one format and in its spelling.
+    pub fn with_defaults_for(&self, format: Format, json: &str) -> Result<Self> {
         let mut defaults: Object = serde_json::from_str(json).map_err(|error| error!(Internal, "defaults: {error}"))?;
+        defaults.retain(|_, _| format == self.format());
         defaults.extend(self.defaults.clone());
         Ok(Self { defaults, ..self.clone() })
     }
 
+    /// The config as one layer sees it: a GGUF may list a size for each, and a folder may have a `per_layer_config`.
+    pub fn for_layer(&self, number: usize) -> Self {
+        Self { layer: Some(number), ..self.clone() }
+    }
+
     /// A subsection, which may be empty; or this section, if the format has no such level.
     pub fn at(&self, name: Name) -> Result<Self> {
-        let source = match (self.source, name.spell(self.format())) {
-            (Source::Json { file, section }, Some(key)) => match section.and_then(|section| section.get(key)) {
+        let Some(key) = name.spell(self.format()) else { return Ok(self.clone()) };
+        let source = match self.source {
+            Source::Json { file, section } => match section.and_then(|section| section.get(key)) {
                 Some(Value::Object(object)) => Source::Json { file, section: Some(object) },
                 None | Some(Value::Null) => Source::Json { file, section: None },
                 Some(_) => return Err(self.invalid(name, "a JSON object")),
             },
-            (source, _) => source,
+            source => source,
         };
-        Ok(Self::new(source, self.prefix.at(name)))
+        let section = Self::new(source, self.prefix.at(name));
+        let defaults = self.default(name).and_then(Value::as_object).filter(|_| section.is_empty());
+        Ok(Self { defaults: defaults.cloned().unwrap_or_default(), ..section })
     }
 
     pub fn is_empty(&self) -> bool {
         match self.source {
-            Source::Json { section, .. } => section.is_none_or(Object::is_empty),
+            Source::Json { section, .. } => section.is_none_or(Object::is_empty) && self.defaults.is_empty(),
             Source::Gguf(metadata) => metadata.is_empty(),
         }
     }
 
     pub fn has(&self, name: Name) -> bool {
         self.get(name).is_some()
+    }
+
+    pub fn is_list(&self, name: Name) -> bool {
+        self.get(name).is_some_and(|value| value.is_array())
     }
 
     /// The value as `convert` makes it. If that gives `None`, the error says that the value must be `wanted`.
@@ -96,6 +116,11 @@ impl<'a> Config<'a> {
 
     pub fn integer(&self, name: Name, range: RangeInclusive<usize>) -> Result<Option<usize>> {
         self.read(name, format_args!("a whole number from {} to {}", range.start(), range.end()), |value| {
+            let value = self
+                .layer
+                .filter(|_| self.format() == Format::Gguf)
+                .and_then(|layer| value.get(layer))
+                .unwrap_or(value);
             // Python writes `8192.0` as readily as `8192`.
             let whole = value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0)?;
             Some(whole as usize).filter(|integer| range.contains(integer))
@@ -134,6 +159,23 @@ impl<'a> Config<'a> {
         self.boolean(name).map(Option::unwrap_or_default)
     }
 
+    /// For each of this many `layers`, whether it is of the first of two `kinds`. A list may have flags in their place.
+    pub fn layer_kinds(&self, name: Name, layers: usize, kinds: [&str; 2]) -> Result<Option<Vec<bool>>> {
+        let is_first = |kind: &Value| match kind {
+            Value::String(kind) => kinds.contains(&kind.as_str()).then(|| kind == kinds[0]),
+            flag => flag.as_bool().or(flag.as_u64().map(|number| number != 0)),
+        };
+        let wanted = format_args!("a list that says {:?} or {:?} for each of the {layers} layers", kinds[1], kinds[0]);
+        self.read(name, wanted, |list| {
+            list.as_array().filter(|list| list.len() == layers)?.iter().map(is_first).collect()
+        })
+    }
+
+    /// A list of places, such as layers.
+    pub fn places(&self, name: Name) -> Result<Option<Vec<usize>>> {
+        self.read(name, "a list of whole numbers", |list| serde_json::from_value(list.clone()).ok())
+    }
+
     /// The meaning of one of the known strings.
     pub fn choice<T: Copy>(&self, name: Name, known: &[(&str, T)]) -> Result<Option<T>> {
         let Some(value) = self.get(name) else { return Ok(None) };
@@ -169,13 +211,18 @@ impl<'a> Config<'a> {
 
     fn stored(&self, name: Name) -> Option<Value> {
         match self.source {
-            Source::Json { section, .. } => section?.get(name.spell(Format::Folder)?).cloned(),
+            Source::Json { section, .. } => {
+                let key = name.spell(Format::Folder)?;
+                let layers = self.layer.and(section?.get("per_layer_config")).and_then(Value::as_object);
+                let own = layers.and_then(|layers| layers.iter().find(|(number, _)| number.parse().ok() == self.layer));
+                own.and_then(|(_, own)| own.get(key)).or(section?.get(key)).cloned()
+            }
             Source::Gguf(metadata) => metadata.get(&self.prefix.key(name)?).map(to_json),
         }
     }
 
     fn default(&self, name: Name) -> Option<&Value> {
-        self.defaults.get(name.spell(Format::Folder).filter(|_| self.format() == Format::Folder)?)
+        self.defaults.get(name.spell(self.format())?)
     }
 
     /// Says what the key's value is, and where.
@@ -219,6 +266,8 @@ fn to_json(value: &MetadataValue) -> Value {
         MetadataValue::Bool(flag) => flag.into(),
         MetadataValue::String(ref text) => text.as_str().into(),
         MetadataValue::Array(MetadataArray::Bool(ref flags)) => flags.as_slice().into(),
+        MetadataValue::Array(MetadataArray::I32(ref sizes)) => sizes.as_slice().into(),
+        MetadataValue::Array(MetadataArray::U32(ref sizes)) => sizes.as_slice().into(),
         _ => value.to_string().into(),
     }
 }

@@ -48,6 +48,14 @@ impl GgufExport {
     }
 
     fn new(Built { model, keys, describe }: Built, index: &ParameterIndex) -> Result<Self> {
+        let Some(describe) = describe.filter(|_| model.recipes.is_empty()) else {
+            bail!(
+                Unsupported,
+                "this {} model runs as it is, but only unquantized Llama, Mistral, Qwen2 and Qwen3 folders can be \
+                 written as a GGUF; use llama.cpp's converter",
+                model.architecture
+            )
+        };
         let architecture = architectures::gguf_name(model.architecture)?;
         let mut header = Header::new(architecture);
         header.set_general(ARCHITECTURE, architecture);

@@ -1,16 +1,17 @@
 //! Turns a model's files into a graph.
 
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 
 use hotshoe_graph::Graph;
 use hotshoe_params::{ParameterIndex, read_json};
 use hotshoe_tensor::{ErrorKind, Result};
 
 use crate::{
-    AdapterTargets, GenerationDefaults,
+    AdapterTargets, GenerationDefaults, Recipe,
     architectures::{self, Defined, Definition, Describe},
     config::Config,
     name::{Format, Name},
+    quantization::Quantization,
     scope::{Draft, HeadCopy, Keys},
 };
 
@@ -28,6 +29,12 @@ pub struct LanguageModel {
     pub vocabulary: usize,
     /// The most tokens in one sequence.
     pub context: usize,
+    /// A sequence of more tokens than this has another rope, which the argument `is_long` selects.
+    pub long_after: Option<usize>,
+    /// Whether all that passes between its ops stays within the range of float16.
+    pub tolerates_float16: bool,
+    /// By its key in the graph, each weight that is not one of the index as it is.
+    pub recipes: HashMap<String, Recipe>,
     /// The options that its files recommend.
     pub generation: GenerationDefaults,
     /// Whether it is tied, yet stores its head, as a copy of the embedding that the graph leaves out.
@@ -40,7 +47,7 @@ pub struct LanguageModel {
 pub(crate) struct Built {
     pub model: LanguageModel,
     pub keys: Keys,
-    pub describe: Describe,
+    pub describe: Option<Describe>,
 }
 
 impl LanguageModel {
@@ -64,7 +71,7 @@ impl LanguageModel {
         index: &ParameterIndex,
         head_is_copy: &dyn Fn() -> bool,
     ) -> Result<Built> {
-        let config = read_json(&folder.join(CONFIG))?;
+        let config = architectures::text_config(read_json(&folder.join(CONFIG))?);
         let generation = match read_json(&folder.join(GENERATION_CONFIG)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             other => Some(other?),
@@ -82,20 +89,32 @@ impl LanguageModel {
         index: &ParameterIndex,
         head_is_copy: &dyn Fn() -> bool,
     ) -> Result<Built> {
-        let (architecture, define) = recognize(config)?;
+        let (architecture, define, quantization) = recognize(config)?;
         let head_copy = HeadCopy::new(head_is_copy);
-        let draft = Draft::new(index, config.format(), &head_copy);
-        let Defined { logits, context, describe } = match config.format() {
+        let draft = Draft::new(index, config.format(), quantization, &head_copy);
+        let Defined { logits, context, long_after, tolerates_float16, describe } = match config.format() {
             Format::Folder => define(config, &draft.root())?,
             Format::Gguf => define(&config.at(Name::gguf(architecture))?, &draft.root())?,
         };
-        let (graph, keys) = draft.finish(logits)?;
+        let (graph, mut keys) = draft.finish(logits)?;
         let targets = AdapterTargets::of(&graph, &keys.modules)?;
         let vocabulary = graph.width(logits);
         let generation = GenerationDefaults::read(config, generation, vocabulary)?;
         let head_is_copy = head_copy.is_found.get();
+        let recipes = std::mem::take(&mut keys.recipes);
         Ok(Built {
-            model: Self { architecture, graph, vocabulary, context, generation, head_is_copy, targets },
+            model: Self {
+                architecture,
+                graph,
+                vocabulary,
+                context,
+                long_after,
+                tolerates_float16,
+                recipes,
+                generation,
+                head_is_copy,
+                targets,
+            },
             keys,
             describe,
         })
@@ -105,23 +124,12 @@ impl LanguageModel {
 /// Refuses a folder whose architecture or quantization cannot be run. It reads only `config.json`, so that it can
 /// spare a download of the weights.
 pub fn check_folder(folder: &Path) -> Result<()> {
-    let config = read_json(&folder.join(CONFIG))?;
+    let config = architectures::text_config(read_json(&folder.join(CONFIG))?);
     let recognized = Config::json(CONFIG, &config).and_then(|config| recognize(&config));
     recognized.map(drop).map_err(|error| error.within(folder.display()))
 }
 
-fn recognize(config: &Config) -> Result<(&'static str, Definition)> {
-    const QUANTIZATION: Name = Name::folder("quantization_config");
-    const METHOD: Name = Name::folder("quant_method");
-    const ADVICE: &str = "a `quantization_config` is not supported: use a GGUF of the model, or its unquantized \
-                          checkpoint with the `weights` setting";
-
-    let architecture = architectures::find(config)?;
-    if config.has(QUANTIZATION) {
-        return Err(match config.at(QUANTIZATION) {
-            Ok(quantization) if quantization.has(METHOD) => quantization.unsupported(METHOD, ADVICE),
-            _ => config.unsupported(QUANTIZATION, ADVICE),
-        });
-    }
-    Ok(architecture)
+fn recognize(config: &Config) -> Result<(&'static str, Definition, Quantization)> {
+    let (architecture, define) = architectures::find(config)?;
+    Ok((architecture, define, Quantization::read(config)?))
 }

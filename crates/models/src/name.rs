@@ -11,29 +11,42 @@ pub enum Format {
 
 /// One part of a dotted key, as each format spells it. A format may lack it.
 #[derive(Clone, Copy, Debug)]
-pub struct Name {
-    folder: Option<&'static str>,
-    gguf: Option<&'static str>,
+pub struct Spelling<'a> {
+    folder: Option<&'a str>,
+    gguf: Option<&'a str>,
 }
 
-impl Name {
-    pub const fn new(folder: &'static str, gguf: &'static str) -> Self {
+/// Nearly all are constants.
+pub type Name = Spelling<'static>;
+
+impl<'a> From<&'a str> for Spelling<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::both(text)
+    }
+}
+
+impl<'a> Spelling<'a> {
+    pub const fn new(folder: &'a str, gguf: &'a str) -> Self {
         Self { folder: Some(folder), gguf: Some(gguf) }
     }
 
-    pub const fn both(text: &'static str) -> Self {
+    pub const fn both(text: &'a str) -> Self {
         Self::new(text, text)
     }
 
-    pub const fn folder(text: &'static str) -> Self {
+    pub const fn folder(text: &'a str) -> Self {
         Self { folder: Some(text), gguf: None }
     }
 
-    pub const fn gguf(text: &'static str) -> Self {
+    pub const fn gguf(text: &'a str) -> Self {
         Self { folder: None, gguf: Some(text) }
     }
 
-    pub fn spell(self, format: Format) -> Option<&'static str> {
+    pub fn is_spelled(self, format: Format) -> bool {
+        self.spell(format).is_some()
+    }
+
+    pub fn spell(self, format: Format) -> Option<&'a str> {
         match format {
             Format::Folder => self.folder,
             Format::Gguf => self.gguf,
@@ -55,7 +68,7 @@ impl Prefix {
     }
 
     /// One level down, or the same level if this format lacks it.
-    pub fn at(&self, name: Name) -> Self {
+    pub fn at(&self, name: Spelling) -> Self {
         name.spell(self.format).map_or_else(|| self.clone(), |part| self.join(part))
     }
 
@@ -70,7 +83,7 @@ impl Prefix {
     }
 
     /// The whole key, unless this format lacks it.
-    pub fn key(&self, name: Name) -> Option<String> {
+    pub fn key(&self, name: Spelling) -> Option<String> {
         name.spell(self.format).map(|part| format!("{}{part}", self.text))
     }
 }

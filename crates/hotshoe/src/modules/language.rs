@@ -7,7 +7,7 @@ use std::{
 
 use hotshoe_engine::{Decoder, Limits, Variants};
 use hotshoe_graph::{Graph, PAGE_TOKENS, Source};
-use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, check_folder};
+use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, Recipe, check_folder};
 use hotshoe_params::{FileStamp, ParameterIndex};
 use hotshoe_runtime::{
     CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
@@ -31,6 +31,9 @@ pub(crate) struct LanguageDefinition {
     graph: Arc<Graph>,
     vocabulary: usize,
     context: usize,
+    long_after: Option<usize>,
+    tolerates_float16: bool,
+    recipes: HashMap<String, Recipe>,
     functions: Vec<FunctionSpec>,
     parameters: Vec<ParameterSpec>,
     index: Mutex<ParameterIndex>,
@@ -52,19 +55,30 @@ impl LanguageDefinition {
             Files::OpenGguf(_) => None,
         };
         let origin = Origin::new(path, index.files().into());
-        let LanguageModel { architecture, graph, vocabulary, context, generation, head_is_copy, targets } = match files
-        {
+        let LanguageModel {
+            architecture,
+            graph,
+            vocabulary,
+            context,
+            long_after,
+            tolerates_float16,
+            recipes,
+            generation,
+            head_is_copy,
+            targets,
+        } = match files {
             Files::Folder(folder) => LanguageModel::from_folder_knowing(folder, &index, &|| head_is_copy(&origin))?,
             _ => LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?,
         };
         let origin = if head_is_copy { origin.with_finding(HEAD_IS_COPY) } else { origin };
         let (mut parameters, mut seen) = (Vec::new(), HashSet::new());
-        for key in graph.weights().map(|(_, name)| &name.key).filter(|&key| seen.insert(key)) {
+        let keys = graph.weights().flat_map(|(_, name)| recipes.get(&name.key).map_or(vec![&*name.key], Recipe::keys));
+        for key in keys.filter(|&key| seen.insert(key)) {
             let own = index.tensor(key).map_err(|error| error.within(model))?;
-            parameters.push(ParameterSpec { key: key.clone(), dtype: own.dtype(), shape: own.shape().into() });
+            parameters.push(ParameterSpec { key: key.into(), dtype: own.dtype(), shape: own.shape().into() });
         }
         let (source, graph, index) = (model.to_string(), Arc::new(graph), Mutex::new(index));
-        let functions = Decoder::functions(vocabulary);
+        let functions = Decoder::functions(vocabulary, &graph.extras());
         Ok(Self {
             architecture,
             generation,
@@ -74,6 +88,9 @@ impl LanguageDefinition {
             graph,
             vocabulary,
             context,
+            long_after,
+            tolerates_float16,
+            recipes,
             functions,
             parameters,
             index,
@@ -96,8 +113,9 @@ impl LanguageDefinition {
 
     /// Adds the functions that are for an engine alone: `adapted_step`, and `sample` if it `samples` on the device.
     pub fn for_engine(mut self, samples: bool) -> Self {
-        self.functions.push(Decoder::adapted_function(self.vocabulary));
-        self.functions.extend(samples.then(Decoder::sample_function));
+        let extras = &self.graph.extras();
+        self.functions.push(Decoder::adapted_function(self.vocabulary, extras));
+        self.functions.extend(samples.then(|| Decoder::sample_function(extras)));
         self
     }
 
@@ -112,13 +130,22 @@ impl LanguageDefinition {
             max_queued: size(options.max_queued),
             cache_tokens: size(options.kv_pages) * PAGE_TOKENS,
             spare_pages: size(options.spare_pages),
+            window: self.graph.window(),
+            trails: options.trails,
+            long_after: self.long_after,
         }
     }
 
     /// Finds each weight in `supplied`, or else in the model's files. None is read yet.
     fn weights(&self, convert_to: Option<WeightType>, supplied: &HashMap<String, Tensor>) -> Result<Weights> {
         let find = |key: &str| supplied.get(key).cloned().map_or_else(|| self.index().tensor(key), Ok);
-        Weights::bind_with(&self.graph, |name| Ok(Weight::stored(&name.key, find(&name.key)?)), convert_to)
+        let weight = |key: &str| {
+            let Some(recipe) = self.recipes.get(key).cloned() else { return Ok(Weight::stored(key, find(key)?)) };
+            let stored = recipe.keys().into_iter().map(|key| Ok((key.to_owned(), find(key)?)));
+            let (stored, shape) = (stored.collect::<Result<HashMap<_, _>>>()?, recipe.shape().into());
+            Ok(Weight::computed(key, recipe.dtype(), shape, move || recipe.make(&|key| Ok(stored[key].clone()))))
+        };
+        Weights::bind_with(&self.graph, |name| weight(&name.key), convert_to)
             .map_err(|error| error.within(&self.source))
     }
 }
@@ -138,6 +165,8 @@ impl Definition for LanguageDefinition {
         let language = LanguageFacts {
             context: self.context,
             kv_layers: graph.kv_layers().into(),
+            window: graph.window(),
+            recurrent_layers: graph.recurrent_layers().into(),
             widest_row: computed.map(|(id, _)| graph.width(id)).max().unwrap_or(1),
             step_arguments: graph.inputs().map(|(name, _)| name.into()).collect(),
         };
@@ -145,10 +174,9 @@ impl Definition for LanguageDefinition {
             origin: Some(self.origin.clone()),
             weight_bytes: weights.byte_len()?,
             main_encoding: weights.main_encoding(),
-            // Their sums are taken in float32, and only what passes between ops must fit.
-            tolerates_float16: true,
+            tolerates_float16: self.tolerates_float16,
             language: Some(language),
-            ..ModelFacts::of(&Decoder::functions(self.vocabulary), &[], settings)?
+            ..ModelFacts::of(&Decoder::functions(self.vocabulary, &graph.extras()), &[], settings)?
         })
     }
 
@@ -158,12 +186,12 @@ impl Definition for LanguageDefinition {
         let weights = self.weights(options.weights, &supplied)?.kept_in(keepsakes);
         let program = backend.compile(self.graph.clone(), &weights, options, progress)?;
         let mut decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));
-        if self.functions.contains(&Decoder::adapted_function(self.vocabulary)) {
+        if self.functions.contains(&Decoder::adapted_function(self.vocabulary, &self.graph.extras())) {
             let variants = Arc::new(Variants::new(self.graph.clone(), &weights, backend.clone(), options));
             self.variants.get_or_init(|| Arc::downgrade(&variants));
             decoder = decoder.with_variants(variants);
         }
-        if !self.functions.contains(&Decoder::sample_function()) {
+        if !self.functions.contains(&Decoder::sample_function(&self.graph.extras())) {
             return Ok(Box::new(decoder));
         }
         let graph = Arc::new(self.graph.with_sampler()?);

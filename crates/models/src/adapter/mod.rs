@@ -11,7 +11,7 @@ use hotshoe_tensor::{DType, Result, Tensor, bail, blocks, ensure};
 
 pub use self::targets::AdapterTargets;
 use self::{config::LoraConfig, targets::is_table};
-use crate::export::interleave;
+use crate::{Recipe, export::interleave};
 
 const PICKLED_WEIGHTS: &str = "adapter_model.bin";
 /// What `peft` puts before the name of a module.
@@ -64,7 +64,7 @@ impl Lora {
     fn fit(config: &LoraConfig, index: &ParameterIndex, targets: &AdapterTargets, stored: Stored) -> Result<Self> {
         let (mut lora, mut modules) = (Self::default(), HashMap::new());
         for key in index.keys() {
-            if let Some(target) =
+            if let Some([target, ..]) =
                 module_of(key, &COPY_SUFFIXES).filter(|module| is_table(module)).and_then(|module| targets.find(module))
             {
                 check_copy(key, &index.tensor(key)?, stored(&target.key))?;
@@ -73,8 +73,11 @@ impl Lora {
             let Some(module) = module_of(key, &[PRODUCT_SUFFIXES, LOOKUP_SUFFIXES].concat()) else {
                 bail!(Unsupported, "the tensor `{key}` is no LoRA factor, as `{KEY_PREFIX}MODULE.lora_A.weight` is")
             };
-            let Some(target) = targets.find(module) else {
-                bail!(Malformed, "the tensor `{key}` is for `{module}`, but the model has no such matrix")
+            let Some(parts @ [target, ..]) = targets.find(module) else {
+                bail!(
+                    Malformed,
+                    "the tensor `{key}` is for `{module}`, but the model has no such matrix that adapters can change"
+                )
             };
             let is_lookup = matches!(target.site, Site::Lookup(_));
             // A module that is spelt in two ways has the tensors of the first.
@@ -94,9 +97,15 @@ impl Lora {
             let down = factor(index, &down_key, [rank, target.inputs])?;
             let up = factor(index, &up_key, [target.outputs, rank])?;
             let down = if is_lookup { transpose(&down)? } else { down };
-            let up = if let Some(head) = target.interleaved_head { interleave(&up, head)? } else { up };
-            lora.tensors.extend([(down_key.clone(), down), (up_key.clone(), up)]);
-            lora.changes.insert(target.site, Change { down: down_key, up: up_key, rank, scale });
+            lora.tensors.push((down_key.clone(), down));
+            for part in parts {
+                let whole = Recipe::stored(up_key.clone(), &up);
+                let recipe = part.rows.map_or(Ok(whole.clone()), |rows| whole.rows(rows))?;
+                let own = recipe.make(&|_| Ok(up.clone()))?;
+                let own = if let Some(head) = part.interleaved_head { interleave(&own, head)? } else { own };
+                lora.tensors.push((recipe.name.clone(), own));
+                lora.changes.insert(part.site, Change { down: down_key.clone(), up: recipe.name, rank, scale });
+            }
         }
         ensure!(!lora.changes.is_empty(), Malformed, "the file has no LoRA factors");
         Ok(lora)

@@ -1,14 +1,11 @@
 //! Llama, with the switches that make its near relatives only a matter of configuration.
 
 use hotshoe_graph::{Activation, RopePairing, ValueId};
-use hotshoe_tensor::{Result, ensure};
+use hotshoe_tensor::{Result, bail, ensure};
 
 use super::Defined;
 use crate::{
-    blocks::{
-        Heads, Linear, Rope, RopeTables, Rotary, Sliding, Vocabulary, gated_mlp, logit_rows, read_activation, rms_norm,
-        write_windows,
-    },
+    blocks::{Attention, Body, Level, Mixture, Mlp, RopeStyle, Sliding, Stack, write_windows},
     config::Config,
     header::Header,
     name::Name,
@@ -20,149 +17,101 @@ const DEFAULTS: &str = r#"{
     "num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6
 }"#;
 
-const LAYERS: Name = Name::new("num_hidden_layers", "block_count");
-const CONTEXT: Name = Name::new("max_position_embeddings", "context_length");
-const WIDTH: Name = Name::new("hidden_size", "embedding_length");
-const MLP_WIDTH: Name = Name::new("intermediate_size", "feed_forward_length");
-const EPSILON: Name = Name::new("rms_norm_eps", "attention.layer_norm_rms_epsilon");
-const CAUSAL: Name = Name::new("is_causal", "attention.causal");
-/// A Mixtral's GGUF says `llama` too.
-const EXPERTS: Name = Name::gguf("expert_count");
-
-const MAX_LAYERS: usize = 4096;
+/// The rope of the families whose GGUF is made as Llama's is.
+pub const ROPE: RopeStyle = RopeStyle { gguf_pairing: RopePairing::Adjacent, ..RopeStyle::USUAL };
 
 pub fn define(config: &Config, root: &Scope) -> Result<Defined> {
     let config = &config.with_defaults(DEFAULTS)?;
-    let bias = config.flag(Name::folder("attention_bias"))?;
-    let llama = Llama {
-        qkv_bias: bias,
-        output_bias: bias,
-        mlp_bias: config.flag(Name::folder("mlp_bias"))?,
-        gguf_pairing: RopePairing::Adjacent,
-        ..Llama::read(config, Sliding::Never)?
-    };
-    llama.model(root)
+    let mut llama = Llama::read(config, Sliding::Never, ROPE)?.with_biases(config)?;
+    // A Mixtral's GGUF says `llama` too.
+    if config.integer(Name::gguf("expert_count"), 0..=usize::MAX)?.is_some_and(|experts| experts > 0) {
+        llama.mix(Mixture::read(config, &llama.stack, Mlp::WIDTH)?, |_| true);
+    }
+    llama.writable_model(root)
 }
 
 /// The configuration. [`Llama::read`] fills in the sizes and leaves the switches off.
 pub struct Llama {
-    pub vocabulary: Vocabulary,
-    /// As the config states it. Rope scaling may reach further.
-    pub context: usize,
-    pub width: usize,
-    pub mlp_width: usize,
-    pub heads: Heads,
+    pub stack: Stack,
     pub layers: Vec<Layer>,
-    pub activation: Activation,
-    pub epsilon: f32,
-
-    pub qkv_bias: bool,
-    pub output_bias: bool,
-    pub mlp_bias: bool,
-    /// Whether each head of the queries and keys is normalized before it is rotated.
-    pub qk_norm: bool,
-    pub gguf_pairing: RopePairing,
+    /// That of the norm before the MLP.
+    pub second_norm: Name,
 }
 
-/// What may differ from layer to layer.
 pub struct Layer {
-    window: Option<usize>,
-    rope: Rope,
+    pub attention: Attention,
+    pub mlp: Mlp,
+    /// Takes the place of the MLP.
+    pub mixture: Option<Mixture>,
 }
 
 impl Llama {
-    pub fn read(config: &Config, sliding: Sliding) -> Result<Self> {
-        if config.boolean(CAUSAL)? == Some(false) {
-            return Err(config.unsupported(CAUSAL, "only a causal model can generate text"));
+    pub fn read(config: &Config, sliding: Sliding, rope: RopeStyle) -> Result<Self> {
+        let (stack, mut layers) = (Stack::read(config)?, Vec::new());
+        for window in sliding.windows(config, stack.depth)? {
+            let (attention, mlp) = (Attention::read(config, &stack, window, rope)?, Mlp::read(config, &stack)?);
+            layers.push(Layer { attention, mlp, mixture: None });
         }
-        if config.integer(EXPERTS, 0..=usize::MAX)?.is_some_and(|experts| experts > 0) {
-            return Err(config.unsupported(EXPERTS, "mixtures of experts are not supported"));
-        }
-        let width = config.require(WIDTH, Config::size)?;
-        let heads = Heads::read(config, width)?;
-        let context = config.require(CONTEXT, Config::size)?;
-        let count = config.require(LAYERS, |config, name| config.integer(name, 1..=MAX_LAYERS))?;
-        let mut layers = Vec::new();
-        for window in sliding.windows(config, count)? {
-            layers.push(Layer { window, rope: Rope::read(config, heads.head_dim, context, window.is_some())? });
-        }
-        Ok(Self {
-            vocabulary: Vocabulary::read(config, width)?,
-            context,
-            width,
-            mlp_width: config.require(MLP_WIDTH, Config::size)?,
-            heads,
-            layers,
-            activation: read_activation(config, Name::folder("hidden_act"))?.unwrap_or(Activation::Silu),
-            epsilon: config.require(EPSILON, |config, name| config.up_to(name, 1.0))? as f32,
-            qkv_bias: false,
-            output_bias: false,
-            mlp_bias: false,
-            qk_norm: false,
-            gguf_pairing: RopePairing::Halves,
-        })
+        Ok(Self { stack, layers, second_norm: Name::new("post_attention_layernorm", "ffn_norm") })
+    }
+
+    /// Changes every layer.
+    pub fn with(mut self, change: impl Fn(&mut Layer)) -> Self {
+        self.layers.iter_mut().for_each(change);
+        self
+    }
+
+    /// Heeds `attention_bias` and `mlp_bias`.
+    pub fn with_biases(self, config: &Config) -> Result<Self> {
+        let (bias, mlp_bias) = (config.flag(Name::folder("attention_bias"))?, config.flag(Name::folder("mlp_bias"))?);
+        Ok(self.with(|Layer { attention, mlp, .. }| {
+            (attention.query.bias, attention.output_bias, mlp.up.bias) = (bias, bias, mlp_bias)
+        }))
+    }
+
+    /// Gives experts to the layers whose numbers are `sparse`.
+    pub fn mix(&mut self, mixture: Mixture, sparse: impl Fn(usize) -> bool) {
+        (0..).zip(&mut self.layers).for_each(|(number, layer)| layer.mixture = sparse(number).then_some(mixture));
+    }
+
+    fn block(&self, level: &Level, x: ValueId) -> Result<ValueId> {
+        let (Layer { attention, mlp, mixture }, scope) = (&self.layers[level.number], &level.scope);
+        let normed = level.norm(Name::new("input_layernorm", "attn_norm"), x)?;
+        let x = attention.apply(level, &scope.at(Name::folder("self_attn")), normed, Some(x))?;
+        let (normed, scope) =
+            (level.norm(self.second_norm, x)?, &scope.first_of(&["mlp", "block_sparse_moe"].map(Name::folder)));
+        mixture.map_or_else(|| mlp.apply(scope, normed, Some(x)), |mixture| mixture.apply(scope, normed, Some(x)))
+    }
+
+    pub fn model(&self, root: &Scope) -> Result<Defined> {
+        let body = self.stack.open(root)?;
+        let x = body.run(body.embed()?, |level, x| self.block(level, x))?;
+        body.finish(self.stack.norm.apply(&body.scope.at(Body::NORM), x)?)
+    }
+
+    /// [`Llama::model`], for a family whose GGUF has nothing that [`Llama::write`] does not know.
+    pub fn writable_model(self, root: &Scope) -> Result<Defined> {
+        let defined = self.model(root)?;
+        Ok(Defined { describe: Some(Box::new(move |header| self.write(header))), ..defined })
     }
 
     /// The inverse of [`Llama::read`]. GGUF has no switches: they follow from its architecture and its tensors.
     fn write(&self, header: &mut Header) -> Result<()> {
-        let (activation, rope) = (self.activation, self.layers[0].rope);
+        let Layer { attention: Attention { heads, rope: Some(rope), .. }, mlp, mixture: None } = &self.layers[0] else {
+            bail!(Internal, "the layers are not Llama's")
+        };
+        let activation = mlp.activation;
         ensure!(activation == Activation::Silu, Unsupported, "`hidden_act` is {activation:?}, but GGUF implies silu");
-        let has_one_rope = self.layers.iter().all(|layer| layer.rope == rope);
+        let has_one_rope = self.layers.iter().all(|layer| layer.attention.rope.as_ref() == Some(rope));
         ensure!(has_one_rope, Unsupported, "`rope_parameters` differ between layers, but GGUF holds only one set");
-        header.set_size(LAYERS, self.layers.len());
-        header.set_size(CONTEXT, self.context);
-        header.set_size(WIDTH, self.width);
-        header.set_size(MLP_WIDTH, self.mlp_width);
-        header.set(EPSILON, self.epsilon);
-        self.vocabulary.write(header);
-        self.heads.write(header);
-        rope.write(header);
-        write_windows(header, &Vec::from_iter(self.layers.iter().map(|layer| layer.window)), self.context);
-        Ok(())
-    }
-
-    /// Everything up to the output projection.
-    fn attention(&self, scope: &Scope, x: ValueId, rotary: Rotary, window: Option<usize>) -> Result<ValueId> {
-        let [mut query, mut key, value] = self.heads.project(scope, x, self.qkv_bias)?;
-        if self.qk_norm {
-            query = rms_norm(&scope.at(Name::new("q_norm", "attn_q_norm")), query, self.heads.head_dim, self.epsilon)?;
-            key = rms_norm(&scope.at(Name::new("k_norm", "attn_k_norm")), key, self.heads.head_dim, self.epsilon)?;
-        }
-        self.heads.attend(scope, [rotary.rotate(scope, query)?, rotary.rotate(scope, key)?, value], window)
-    }
-
-    fn mlp(&self, scope: &Scope, x: ValueId, residual: ValueId) -> Result<ValueId> {
-        let up = Linear { inputs: self.width, outputs: self.mlp_width, bias: self.mlp_bias };
-        gated_mlp(scope, x, up, self.activation, Some(residual))
-    }
-
-    fn block(&self, scope: &Scope, mut x: ValueId, rotary: Rotary, number: usize) -> Result<ValueId> {
-        let attention = &scope.at(Name::folder("self_attn"));
-        let normed = self.norm(&scope.at(Name::new("input_layernorm", "attn_norm")), x)?;
-        let mut attended = self.attention(attention, normed, rotary, self.layers[number].window)?;
-        if number + 1 == self.layers.len() {
-            (attended, x) = (logit_rows(scope, attended)?, logit_rows(scope, x)?);
-        }
-        let x = self.heads.output(attention, attended, self.output_bias, Some(x))?;
-        let normed = self.norm(&scope.at(Name::new("post_attention_layernorm", "ffn_norm")), x)?;
-        self.mlp(&scope.at(Name::folder("mlp")), normed, x)
-    }
-
-    pub fn model(self, root: &Scope) -> Result<Defined> {
-        let body = Vocabulary::body(root);
-        let vocabulary = self.vocabulary.declare(root)?;
-        let mut ropes = RopeTables::new(root, self.gguf_pairing);
-        let mut x = vocabulary.embed(root)?;
-        for (number, layer) in self.layers.iter().enumerate() {
-            x = self.block(&body.at(Name::new("layers", "blk")).nth(number), x, ropes.get(layer.rope)?, number)?;
-        }
-        let x = self.norm(&body.at(Name::new("norm", "output_norm")), x)?;
-        let logits = vocabulary.logits(root, x)?;
-        let context = self.layers.iter().map(|layer| layer.rope.context(self.context)).fold(self.context, usize::max);
-        Ok(Defined { logits, context, describe: Box::new(move |header| self.write(header)) })
-    }
-
-    fn norm(&self, scope: &Scope, x: ValueId) -> Result<ValueId> {
-        rms_norm(scope, x, self.width, self.epsilon)
+        self.stack.write(header);
+        header.set_size(Mlp::WIDTH, mlp.up.outputs);
+        heads.write(header);
+        write_windows(
+            header,
+            &Vec::from_iter(self.layers.iter().map(|layer| layer.attention.window)),
+            self.stack.context,
+        );
+        rope.write(header)
     }
 }

@@ -1,12 +1,21 @@
 //! The registry of architectures.
 
+mod gemma;
+mod gemma4;
+mod gpt2;
+mod gpt_oss;
+mod lfm2;
 mod llama;
 mod mistral;
+mod phi3;
 mod qwen2;
 mod qwen3;
+mod qwen3_5;
+mod smollm3;
 
 use hotshoe_graph::ValueId;
 use hotshoe_tensor::{Result, error};
+use serde_json::Value;
 
 use crate::{
     config::{Config, list},
@@ -22,8 +31,31 @@ pub const ARCHITECTURE: Name = Name::new("model_type", "general.architecture");
 const REGISTRY: &[(Name, Definition)] = &[
     (Name::both("llama"), llama::define),
     (Name::new("mistral", "llama"), mistral::define),
+    (Name::new("mixtral", "llama"), mistral::define_mixtral),
     (Name::both("qwen2"), qwen2::define),
     (Name::both("qwen3"), qwen3::define),
+    (Name::new("qwen3_moe", "qwen3moe"), qwen3::define_sparse),
+    (Name::new("qwen3_5_text", "qwen35"), qwen3_5::define),
+    (Name::new("qwen3_5_moe_text", "qwen35moe"), qwen3_5::define_sparse),
+    (Name::both("gemma2"), gemma::define_2),
+    (Name::new("gemma3_text", "gemma3"), gemma::define_3),
+    (Name::new("gemma4_text", "gemma4"), gemma4::define),
+    (Name::both("phi3"), phi3::define),
+    (Name::folder("phi4_multimodal"), phi3::define),
+    (Name::both("smollm3"), smollm3::define),
+    (Name::both("gpt2"), gpt2::define),
+    (Name::new("gpt_oss", "gpt-oss"), gpt_oss::define),
+    (Name::both("lfm2"), lfm2::define),
+];
+
+/// Each multimodal `model_type`, and that of its `text_config` where that names none.
+const MULTIMODAL: [(&str, &str); 6] = [
+    ("gemma3", "gemma3_text"),
+    ("gemma4", "gemma4_text"),
+    ("lfm2_vl", "lfm2"),
+    ("mistral3", "mistral"),
+    ("qwen3_5", "qwen3_5_text"),
+    ("qwen3_5_moe", "qwen3_5_moe_text"),
 ];
 
 /// Adds a whole model to the graph of a root scope.
@@ -37,7 +69,28 @@ pub struct Defined {
     pub logits: ValueId,
     /// The most tokens in one sequence.
     pub context: usize,
-    pub describe: Describe,
+    /// A sequence of more tokens than this has another rope.
+    pub long_after: Option<usize>,
+    /// Whether all that passes between its ops stays within the range of float16.
+    pub tolerates_float16: bool,
+    /// Absent for a family that cannot be written as a GGUF.
+    pub describe: Option<Describe>,
+}
+
+/// The config of the text model in a multimodal checkpoint's `config.json`. Any other is given back as it is.
+pub fn text_config(config: Value) -> Value {
+    let Some(&(_, usual)) = MULTIMODAL.iter().find(|(kind, _)| config["model_type"] == *kind) else { return config };
+    let mut text =
+        config["text_config"].as_object().unwrap_or(config.as_object().unwrap_or(&Default::default())).clone();
+    if text.get("model_type").is_none_or(|kind| *kind == config["model_type"]) {
+        text.insert("model_type".into(), usual.into());
+    }
+    for key in
+        ["tie_word_embeddings", "eos_token_id", "quantization_config"].into_iter().filter(|&key| !config[key].is_null())
+    {
+        text.insert(key.into(), config[key].clone());
+    }
+    text.into()
 }
 
 /// The architecture that a config names.

@@ -3,7 +3,12 @@
 use hotshoe_tensor::Result;
 
 use super::{Defined, llama::Llama};
-use crate::{blocks::Sliding, config::Config, name::Name, scope::Scope};
+use crate::{
+    blocks::{RopeStyle, Sliding},
+    config::Config,
+    name::Name,
+    scope::Scope,
+};
 
 pub(super) const DEFAULTS: &str = r#"{
     "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
@@ -13,7 +18,9 @@ pub(super) const DEFAULTS: &str = r#"{
 
 pub fn define(config: &Config, root: &Scope) -> Result<Defined> {
     let config = &config.with_defaults(DEFAULTS)?;
-    Llama { qkv_bias: true, ..Llama::read(config, sliding(config)?)? }.model(root)
+    Llama::read(config, sliding(config)?, RopeStyle::USUAL)?
+        .with(|layer| layer.attention.query.bias = true)
+        .writable_model(root)
 }
 
 pub(super) fn sliding(config: &Config) -> Result<Sliding> {

@@ -5,8 +5,9 @@
 
 use std::f64::consts::TAU;
 
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, bail, ensure};
 
+use super::rope::ROTATED_SHARE;
 use crate::{
     config::{Config, MAX_SIZE},
     header::Header,
@@ -17,7 +18,8 @@ const TYPE: Name = Name::new("rope_type", "rope.scaling.type");
 const OLD_TYPE: Name = Name::folder("type");
 const FACTOR: Name = Name::new("factor", "rope.scaling.factor");
 const OLD_LINEAR_FACTOR: Name = Name::gguf("rope.scale_linear");
-const ORIGINAL_CONTEXT: Name = Name::new("original_max_position_embeddings", "rope.scaling.original_context_length");
+pub(super) const ORIGINAL_CONTEXT: Name =
+    Name::new("original_max_position_embeddings", "rope.scaling.original_context_length");
 const SLOW: Name = Name::new("beta_slow", "rope.scaling.yarn_beta_slow");
 const FAST: Name = Name::new("beta_fast", "rope.scaling.yarn_beta_fast");
 const TRUNCATE: Name = Name::new("truncate", "rope.scaling.yarn_truncate");
@@ -25,14 +27,24 @@ const TRUNCATE: Name = Name::new("truncate", "rope.scaling.yarn_truncate");
 pub(super) const GAIN: Name = Name::gguf("rope.scaling.attn_factor");
 /// GGUF's form of llama3 scaling: a divisor for each frequency.
 pub(super) const DIVISORS: Name = Name::gguf("rope_freqs.weight");
+/// GGUF's form of longrope: those of a short sequence, and of a long one.
+pub(super) const LONG_DIVISORS: [Name; 2] =
+    [Name::gguf("rope_factors_short.weight"), Name::gguf("rope_factors_long.weight")];
+const LONG_FACTORS: [Name; 2] = [Name::folder("short_factor"), Name::folder("long_factor")];
 
 /// How the frequencies are slowed.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Scaling {
     /// All by one factor, which is 1 for the default rope.
     Linear(f64),
     Llama3(Llama3),
     Yarn(Yarn),
+    Long(Long),
+    /// Only the first `share` of the pairs turn, as fast as they would if all did.
+    Proportional {
+        share: f64,
+        factor: f64,
+    },
 }
 
 /// Reads one type of scaling from its parameters, given the original and the stated context.
@@ -41,14 +53,21 @@ type Reader = fn(&Config, usize, usize) -> Result<Scaling>;
 impl Scaling {
     /// Reads the `parameters` of a `config` that states a `context`.
     pub fn read(config: &Config, parameters: &Config, context: usize) -> Result<Self> {
-        let types: [(&str, Reader); 5] = [
+        let types: [(&str, Reader); 8] = [
             ("default", |_, _, _| Ok(Self::Linear(1.0))),
             ("none", |_, _, _| Ok(Self::Linear(1.0))),
             ("linear", |parameters, _, _| Ok(Self::Linear(parameters.require(FACTOR, Config::positive)?))),
             ("llama3", |parameters, original, _| Ok(Self::Llama3(Llama3::read(parameters, original)?))),
             ("yarn", |parameters, original, context| Ok(Self::Yarn(Yarn::read(parameters, original, context)?))),
+            ("longrope", Long::read),
+            ("su", Long::read),
+            ("proportional", |parameters, _, _| {
+                let (share, factor) = (parameters.up_to(ROTATED_SHARE, 1.0)?, parameters.positive(FACTOR)?);
+                Ok(Self::Proportional { share: share.unwrap_or(1.0), factor: factor.unwrap_or(1.0) })
+            }),
         ];
-        let Some(reader) = parameters.choice(if parameters.has(TYPE) { TYPE } else { OLD_TYPE }, &types)? else {
+        let name = if parameters.has(TYPE) { TYPE } else { OLD_TYPE };
+        let Some(reader) = parameters.choice(name, &types)? else {
             if config.format() == Format::Folder && parameters.has(FACTOR) {
                 return Err(parameters.invalid(TYPE, "the type of scaling that the `factor` is for"));
             }
@@ -57,11 +76,19 @@ impl Scaling {
             return Ok(Self::Linear(factor.unwrap_or(1.0)));
         };
         let original = config.size(ORIGINAL_CONTEXT)?.or(parameters.size(ORIGINAL_CONTEXT)?);
+        // Early Phi-3 configs call it yarn.
+        let reader = if parameters.has(LONG_FACTORS[1])
+            && parameters.read(name, "", |kind| Some(kind == "yarn"))? == Some(true)
+        {
+            Long::read
+        } else {
+            reader
+        };
         reader(parameters, original.unwrap_or(context), context)
     }
 
     /// The inverse of [`Scaling::read`], for a rope that rotates `width` values.
-    pub fn write(&self, header: &mut Header, theta: f64, width: usize) {
+    pub fn write(&self, header: &mut Header, theta: f64, width: usize) -> Result<()> {
         match self {
             Self::Linear(1.0) => {}
             Self::Linear(factor) => {
@@ -69,19 +96,24 @@ impl Scaling {
                 header.set(FACTOR, *factor as f32);
             }
             Self::Llama3(_) => {
-                let (plain, scaled) = (Self::Linear(1.0).frequencies(theta, width), self.frequencies(theta, width));
+                let (plain, scaled) =
+                    (Self::Linear(1.0).frequencies(theta, width, false)?, self.frequencies(theta, width, false)?);
                 header.set_table(DIVISORS, plain.iter().zip(scaled).map(|(plain, scaled)| plain / scaled).collect());
             }
             Self::Yarn(yarn) => yarn.write(header),
+            Self::Long(_) | Self::Proportional { .. } => {
+                bail!(Unsupported, "GGUF has no such `rope_type` for this family")
+            }
         }
+        Ok(())
     }
 
     /// The longer of the stated context and the one that the scaling reaches.
     pub fn context(&self, stated: usize) -> usize {
         let reached = match self {
             Self::Linear(factor) => factor * stated as f64,
-            // Its factor is no measure of length, and its configs state the new context.
-            Self::Llama3(_) => 0.0,
+            // Their factors are no measure of length, and their configs state the new context.
+            Self::Llama3(_) | Self::Long(_) | Self::Proportional { .. } => 0.0,
             Self::Yarn(yarn) => yarn.factor * yarn.original_context,
         };
         (reached as usize).clamp(stated, MAX_SIZE)
@@ -89,11 +121,23 @@ impl Scaling {
 
     /// Multiplies the cosines and sines.
     pub fn amplitude(&self) -> f64 {
-        if let Self::Yarn(yarn) = self { yarn.amplitude } else { 1.0 }
+        if let Self::Yarn(Yarn { amplitude, .. }) | Self::Long(Long { amplitude, .. }) = self {
+            *amplitude
+        } else {
+            1.0
+        }
     }
 
     /// Radians per position, for each pair of the `width` values that rotate.
-    pub fn frequencies(&self, theta: f64, width: usize) -> Vec<f32> {
+    pub fn frequencies(&self, theta: f64, width: usize, is_long: bool) -> Result<Vec<f32>> {
+        if let Self::Long(Long { factors, .. }) = self {
+            let (found, pairs) = (factors.each_ref().map(Vec::len), width / 2);
+            ensure!(
+                found == [pairs; 2],
+                Malformed,
+                "the short and long factors are {found:?} long, but the rope has {pairs} pairs"
+            );
+        }
         let frequency = |pair: usize| {
             // Positions per radian. Taking the power in float64 rounds it the same on every platform.
             let period = f64::from(theta as f32).powf(f64::from((2 * pair) as f32 / width as f32)) as f32;
@@ -101,15 +145,42 @@ impl Scaling {
                 Self::Linear(factor) => period.recip() / *factor as f32,
                 Self::Llama3(llama3) => llama3.scale(period.recip()),
                 Self::Yarn(yarn) => yarn.scale(period, yarn.slowed_share(pair, theta, width)),
+                Self::Long(long) => (long.factors[usize::from(is_long)][pair] * period).recip(),
+                Self::Proportional { share, .. } if pair >= (share * width as f64) as usize / 2 => 0.0,
+                Self::Proportional { factor, .. } => period.recip() / *factor as f32,
             }
         };
-        (0..width / 2).map(frequency).collect()
+        Ok((0..width / 2).map(frequency).collect())
     }
 }
 
 /// A number for which 0 means the same as no value.
 fn nonzero(parameters: &Config, name: Name) -> Result<Option<f64>> {
     Ok(parameters.non_negative(name)?.filter(|&number| number > 0.0))
+}
+
+/// LongRoPE: slows each pair by a factor of its own, and by another once a sequence is past the original context.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Long {
+    factors: [Vec<f32>; 2],
+    pub original_context: usize,
+    amplitude: f64,
+}
+
+impl Long {
+    fn read(parameters: &Config, original_context: usize, context: usize) -> Result<Scaling> {
+        let list = |config: &Config, name| {
+            config.read(name, "a list of numbers", |list| serde_json::from_value(list.clone()).ok())
+        };
+        if parameters.format() == Format::Gguf {
+            return Err(parameters.unsupported(TYPE, "a GGUF gives that by its tensors of factors alone"));
+        }
+        let factors = [parameters.require(LONG_FACTORS[0], list)?, parameters.require(LONG_FACTORS[1], list)?];
+        let stretch = parameters.positive(FACTOR)?.unwrap_or(context as f64 / original_context as f64);
+        let usual = (1.0 + stretch.max(1.0).ln() / (original_context as f64).ln()).sqrt();
+        let amplitude = parameters.positive(Name::folder("attention_factor"))?.unwrap_or(usual);
+        Ok(Scaling::Long(Self { factors, original_context, amplitude }))
+    }
 }
 
 /// Slows the pairs that turn fewer than `low` times in the original context, and keeps those above `high`.

@@ -3,7 +3,7 @@
 use hotshoe_graph::{Op, Projection, ValueId};
 use hotshoe_tensor::{Result, Tensor};
 
-use super::layers::WEIGHT;
+use super::WEIGHT;
 use crate::{
     config::Config,
     header::Header,
@@ -14,6 +14,8 @@ use crate::{
 const SIZE: Name = Name::both("vocab_size");
 const EMBEDDING: Name = Name::new("embed_tokens", "token_embd");
 const HEAD: Name = Name::new("lm_head", "output");
+/// Where a folder may have all but the head: beside it, alone, or as the text model of a multimodal checkpoint.
+const BODIES: [&str; 5] = ["model", "transformer", "model.language_model", "language_model.model", "language_model"];
 /// Bounds the bytes of two matrices that are resident while they are compared.
 const COMPARED_AT_ONCE: usize = 8 << 20;
 
@@ -22,8 +24,9 @@ const COMPARED_AT_ONCE: usize = 8 << 20;
 pub struct Vocabulary {
     /// Most GGUF files leave it to the embedding's shape.
     size: Option<usize>,
-    tied: bool,
+    pub tied: bool,
     width: usize,
+    pub embedding: Name,
 }
 
 /// The declared matrices.
@@ -33,9 +36,11 @@ pub struct Matrices {
 }
 
 impl Vocabulary {
+    const TIED: Name = Name::folder("tie_word_embeddings");
+
     pub fn read(config: &Config, width: usize) -> Result<Self> {
         let size = config.size(SIZE)?;
-        Ok(Self { size, tied: config.flag(Name::folder("tie_word_embeddings"))?, width })
+        Ok(Self { size, tied: config.flag(Self::TIED)?, width, embedding: EMBEDDING })
     }
 
     /// A GGUF is tied by having no head.
@@ -45,14 +50,22 @@ impl Vocabulary {
         }
     }
 
-    /// The scope of everything but the head. A checkpoint that was saved without its head has no `model.` prefix.
-    pub fn body<'a>(root: &Scope<'a>) -> Scope<'a> {
-        if root.at(EMBEDDING).has(WEIGHT) { root.clone() } else { root.at(Name::folder("model")) }
+    /// The scope of everything but the head. A checkpoint that was saved without its head has no prefix.
+    pub fn body<'a>(self, root: &Scope<'a>) -> Scope<'a> {
+        let mut bodies = [root.clone()].into_iter().chain(BODIES.map(|body| root.at(Name::folder(body))));
+        bodies.find(|body| body.at(self.embedding).has(WEIGHT)).unwrap_or_else(|| root.at(Name::folder(BODIES[0])))
+    }
+
+    /// `path` without the prefix that a checkpoint or an adapter gives to the modules of its body.
+    pub fn within_body(path: &str) -> &str {
+        let rests = BODIES.iter().filter_map(|body| path.strip_prefix(body)?.strip_prefix('.'));
+        rests.min_by_key(|rest| rest.len()).unwrap_or(path)
     }
 
     /// Finds the matrices, and ties them as `transformers` or llama.cpp would.
     pub fn declare(self, root: &Scope) -> Result<Matrices> {
-        let (embedding, head) = (Self::body(root).at(EMBEDDING), root.at(HEAD));
+        let (embedding, head) =
+            (self.body(root).at(self.embedding), root.first_of(&[HEAD, Name::new("language_model.lm_head", "output")]));
         let borrowed = embedding.stored_in(&head);
         let (embedding, head) = match (embedding.has(WEIGHT), head.has(WEIGHT)) {
             (_, false) if self.tied || root.format() == Format::Gguf => (&embedding, &embedding),
@@ -66,7 +79,9 @@ impl Vocabulary {
             None => embedding.take(WEIGHT)?.shape().first().copied().unwrap_or_default(),
         };
         let shape = [size, self.width];
-        Ok(Matrices { embedding: embedding.weight(WEIGHT, &shape)?, head: head.weight(WEIGHT, &shape)? })
+        let matrices = Matrices { embedding: embedding.weight(WEIGHT, &shape)?, head: head.weight(WEIGHT, &shape)? };
+        embedding.expose(matrices.embedding, None);
+        Ok(matrices)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Which layers attend within a sliding window.
 
 use hotshoe_tensor::Result;
-use serde_json::Value;
 
 use crate::{
     config::Config,
@@ -14,10 +13,12 @@ pub(super) const SLIDING_LAYER: &str = "sliding_attention";
 
 const WINDOW: Name = Name::new("sliding_window", "attention.sliding_window");
 const LAYER_TYPES: Name = Name::new("layer_types", "attention.sliding_window_pattern");
+/// GGUF has the list or the period under one key.
+const PERIOD: Name = Name::new("sliding_window_pattern", "attention.sliding_window_pattern");
 
 /// An architecture's rule for the layers that slide.
 ///
-/// It applies to folders only. A GGUF has a window only where its model uses one, and a Mistral's says `llama`.
+/// Only a period applies to a GGUF too. That has a window only where its model uses one, and a Mistral's says `llama`.
 #[derive(Clone, Copy, Debug)]
 pub enum Sliding {
     /// None, whatever the config says.
@@ -26,29 +27,33 @@ pub enum Sliding {
     Listed,
     /// Those that `layer_types` lists. Without a list, those from this one on, if the config has a window.
     From(usize),
+    /// Those that `layer_types` lists. Without a list, all but the last of each period of this many.
+    Period(usize),
 }
 
 impl Sliding {
     /// The window of each layer.
     pub fn windows(self, config: &Config, layers: usize) -> Result<Vec<Option<usize>>> {
-        let first = match (config.format(), self) {
-            (Format::Gguf, _) => 0,
+        let (first, period) = match (config.format(), self) {
+            (_, Self::Period(usual)) if config.is_list(PERIOD) => (0, usual),
+            (_, Self::Period(usual)) => (0, config.size(PERIOD)?.unwrap_or(usual)),
+            (Format::Gguf, _) => (0, usize::MAX),
             (Format::Folder, Self::Never) => return Ok(vec![None; layers]),
-            (Format::Folder, Self::Listed) => layers,
-            (Format::Folder, Self::From(first)) => first,
+            (Format::Folder, Self::Listed) => (layers, usize::MAX),
+            (Format::Folder, Self::From(first)) => (first, usize::MAX),
         };
         // Both null and 0 are in use for "no window".
         let window = config.nullable(WINDOW, |config, name| config.integer(name, 0..=u32::MAX as usize))?;
         let window = window.filter(|&window| window > 0);
 
-        let wanted = format!("a list that says {FULL_LAYER:?} or {SLIDING_LAYER:?} for each of the {layers} layers");
-        let listed = config.read(LAYER_TYPES, wanted, |types| {
-            types.as_array().filter(|types| types.len() == layers)?.iter().map(is_sliding).collect::<Option<Vec<_>>>()
-        })?;
+        let has_period = period != usize::MAX && config.format() == Format::Gguf && !config.is_list(PERIOD);
+        let listed =
+            if has_period { None } else { config.layer_kinds(LAYER_TYPES, layers, [SLIDING_LAYER, FULL_LAYER])? };
         if window.is_none() && listed.as_ref().is_some_and(|listed| listed.contains(&true)) {
             return Err(config.invalid(WINDOW, "at least 1, since some layers are listed as sliding"));
         }
-        let sliding = listed.unwrap_or_else(|| (0..layers).map(|layer| layer >= first).collect());
+        let sliding =
+            listed.unwrap_or_else(|| (0..layers).map(|layer| layer >= first && (layer + 1) % period != 0).collect());
         Ok(sliding.into_iter().map(|slides| window.filter(|_| slides)).collect())
     }
 }
@@ -62,14 +67,5 @@ pub fn write_windows(header: &mut Header, windows: &[Option<usize>], context: us
     }
     if window < context {
         header.warn(format!("llama.cpp ignores this model's sliding window, so it differs past {window} tokens"));
-    }
-}
-
-/// A folder lists layer types by name, GGUF by a flag.
-fn is_sliding(layer_type: &Value) -> Option<bool> {
-    match layer_type.as_str() {
-        Some(FULL_LAYER) => Some(false),
-        Some(SLIDING_LAYER) => Some(true),
-        _ => layer_type.as_bool(),
     }
 }
