@@ -120,4 +120,4 @@ def convert_with_llama_cpp(jobs):
     jobs = [[str(folder), "--outtype", "f32", "--outfile", str(file), *flags] for folder, file, *flags in jobs]
     command = [sys.executable, "-c", CONVERT, llama_cpp_source(), json.dumps(jobs)]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.returncode == 0, result.stderr[-1500:]

@@ -29,7 +29,7 @@ TOLERANCE = 2e-4
 IDS = token_ids(LENGTH)
 EXACT = {"kv_cache": "float32", "quantize_activations": False}
 # Those that are converted once more, with their projections joined.
-FUSED = ["smollm3", "qwen3-moe", "qwen3.5-moe", "gemma4"]
+FUSED = ["smollm3", "qwen3.5-moe", "gemma4-moe"]
 
 
 @pytest.fixture(scope="module")

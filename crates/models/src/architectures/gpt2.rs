@@ -22,6 +22,7 @@ const SIZES: [Name; 4] = [
     Name::new("n_embd", "embedding_length"),
     Name::new("layer_norm_epsilon", "attention.layer_norm_epsilon"),
 ];
+const HEADS: Name = Name::new("n_head", "attention.head_count");
 
 struct Gpt2 {
     stack: Stack,
@@ -50,7 +51,13 @@ impl Gpt2 {
         let hidden = config.size(Name::new("n_inner", "feed_forward_length"))?.unwrap_or(4 * stack.width);
         let up = Linear { is_transposed: true, ..Linear::new(stack.width, hidden, true) };
 
-        let heads = Heads::read_as(config, stack.width, Name::new("n_head", "attention.head_count"))?;
+        let count = config.require(HEADS, Config::size)?;
+        let heads = Heads { queries: count, kv: count, head_dim: stack.width / count };
+        if !stack.width.is_multiple_of(count) || heads.head_dim > Heads::MAX_DIM {
+            return Err(
+                config.invalid(HEADS, format_args!("a number that divides the width {} into heads", stack.width))
+            );
+        }
         let mut attention = Attention::new(heads, stack.width);
         (attention.query, attention.output_bias) = (Linear { outputs: attention.query.outputs, ..up }, true);
         (attention.names.fused, attention.names.output) =

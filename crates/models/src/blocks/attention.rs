@@ -70,12 +70,7 @@ impl Heads {
     pub const KV: Name = Name::new("num_key_value_heads", "attention.head_count_kv");
 
     pub fn read(config: &Config, width: usize) -> Result<Self> {
-        Self::read_as(config, width, HEADS)
-    }
-
-    /// For a family whose key for the number of heads is `name`.
-    pub fn read_as(config: &Config, width: usize, name: Name) -> Result<Self> {
-        let queries = config.require(name, |config, name| config.integer(name, 1..=MAX_HEADS))?;
+        let queries = config.require(HEADS, |config, name| config.integer(name, 1..=MAX_HEADS))?;
         let kv = config.nullable(Self::KV, Config::size)?.unwrap_or(queries);
         if !queries.is_multiple_of(kv) {
             return Err(config.invalid(Self::KV, format_args!("a divisor of the {queries} attention heads")));
@@ -83,7 +78,7 @@ impl Heads {
         let head_dim = config.integer(HEAD_DIM, 1..=Self::MAX_DIM)?.unwrap_or(width / queries);
         if !(1..=Self::MAX_DIM).contains(&head_dim) {
             let wanted = format_args!("a number that divides the width {width} into heads of 1 to {}", Self::MAX_DIM);
-            return Err(config.invalid(name, wanted));
+            return Err(config.invalid(HEADS, wanted));
         }
         Ok(Self { queries, kv, head_dim })
     }
