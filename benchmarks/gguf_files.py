@@ -35,7 +35,7 @@ def gguf_file(name: str) -> Path:
         elif encoding == "bf16":
             convert_with_llama_cpp(hub_folder(size), partial, "bf16")
         else:
-            _quantize(gguf_file(f"{size}-bf16"), encoding, partial, pure=size == SLICE)
+            quantize(gguf_file(f"{size}-bf16"), encoding, partial, pure=size == SLICE)
         partial.rename(path)
     return path
 
@@ -54,7 +54,7 @@ def _cut_layers(target: Path) -> None:
         convert_with_llama_cpp(folder, target, "bf16")
 
 
-def _quantize(source: Path, encoding: str, target: Path, pure: bool) -> None:
+def quantize(source: Path, encoding: str, target: Path, pure: bool) -> None:
     parameters = llama_cpp.llama_model_quantize_default_params()
     file_type = {"Q3_K": "Q3_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}.get(encoding, encoding)
     parameters.ftype, parameters.pure = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}"), pure

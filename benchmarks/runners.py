@@ -38,13 +38,19 @@ class LlamaCpp:
         self.depth = len(history)
 
     def prefill(self, tokens: list[int]) -> None:
-        self.model.n_tokens = self.depth
+        self._rewind()
         self.model.eval(tokens)
 
     def decode(self, tokens: list[int]) -> None:
-        self.model.n_tokens = self.depth
+        self._rewind()
         for token in tokens:
             self.model.eval([token])
+
+    def _rewind(self) -> None:
+        """A recurrent state cannot go back, and can only be cleared."""
+        if self.depth == 0:
+            self.model.reset()
+        self.model.n_tokens = self.depth
 
 
 class CTranslate2:

@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import torch
 import transformers
 from llama_cpp_source import llama_cpp_source
-from tiny_models import SIZES, make_model, randomize
+from tiny_models import SIZES, edit_json, edit_weights, make_model, randomize, save_folder
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 # A text of `LENGTH` tokens passes every window and every original context.
 LENGTH, WINDOW, ORIGINAL = 100, 12, 40
@@ -113,6 +115,21 @@ def make_multimodal(model_type):
     text = make_family(family).config.to_dict()
     config = transformers.AutoConfig.for_model(model_type, text_config=text, vision_config=vision)
     return randomize(transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32))
+
+
+def save_in_mxfp4(model, folder):
+    """Gives a gpt-oss's experts random blocks, in place, and saves it as its checkpoints are."""
+    random, blocks = np.random.default_rng(0), {}
+    for name, weight in model.named_parameters():
+        if name.endswith(("gate_up_proj", "down_proj")):
+            shape = (len(weight), weight.shape[2], weight.shape[1] // 32)
+            blocks[f"{name}_blocks"] = codes = random.integers(256, size=(*shape, 16), dtype=np.uint8)
+            blocks[f"{name}_scales"] = scales = random.integers(121, 124, size=shape, dtype=np.uint8)
+            weight.copy_(convert_moe_packed_tensors(*map(torch.from_numpy, [codes, scales]), dtype=torch.float32))
+    save_folder(model, folder)
+    edit_weights(folder, lambda weights: {k: v for k, v in weights.items() if f"{k}_blocks" not in blocks} | blocks)
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    return folder
 
 
 def convert_with_llama_cpp(jobs):

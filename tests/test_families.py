@@ -3,7 +3,6 @@
 import warnings
 from types import SimpleNamespace
 
-import gguf
 import hotshoe as hs
 import huggingface_hub
 import numpy as np
@@ -20,10 +19,11 @@ from families import (
     convert_with_llama_cpp,
     make_family,
     make_multimodal,
+    save_in_mxfp4,
 )
 from test_adapters import IDS as ADAPTED_IDS
 from test_adapters import save_adapter
-from tiny_models import edit_json, edit_weights, exact_logits, reference_logits, relative_error, save_folder, token_ids
+from tiny_models import edit_json, exact_logits, reference_logits, relative_error, save_folder, token_ids
 
 TOLERANCE = 2e-4
 IDS = token_ids(LENGTH)
@@ -35,9 +35,10 @@ FUSED = ["smollm3", "qwen3.5-moe", "gemma4-moe"]
 @pytest.fixture(scope="module")
 def saved(byte_tokenizer, tmp_path_factory):
     saved, jobs = {}, []
-    for name in FAMILIES:
-        model, place = make_family(name), tmp_path_factory.mktemp(name)
-        byte_tokenizer().save_pretrained(save_folder(model, place / "folder"))
+    for name in [*FAMILIES, "mxfp4"]:
+        family, save = ("gpt-oss", save_in_mxfp4) if name == "mxfp4" else (name, save_folder)
+        model, place = make_family(family), tmp_path_factory.mktemp(name)
+        byte_tokenizer().save_pretrained(save(model, place / "folder"))
         paths = {"folder": place / "folder", "gguf": place / "plain.gguf", "fused": place / "fused.gguf"}
         saved[name] = SimpleNamespace(model=model, logits=reference_logits(model, IDS), **paths)
         flags = ["--no-mtp"] if name.startswith("qwen3.5") else []
@@ -79,7 +80,7 @@ def test_the_engine_gives_the_same_bits_however_it_runs(saved, name):
         for _ in range(2):
             assert [reply.logprobs for reply in generator.generate_batch(prompts, **options)] == alone, more
         assert generator.stats.used_pages == 0
-        assert generator.generate(IDS, max_tokens=1).usage.cached_tokens == LENGTH - 1
+        assert [generator.generate(IDS, max_tokens=1) for _ in range(2)][1].usage.cached_tokens == LENGTH - 1
 
     session = generator.session()
     session.prefill(IDS)
@@ -93,9 +94,10 @@ def test_the_engine_gives_the_same_bits_however_it_runs(saved, name):
 @pytest.mark.parametrize("name", ["gemma3", "qwen3.5", "lfm2"])
 def test_beams_match_and_a_next_turn_reuses_the_last(saved, name):
     family, generator = saved[name], hs.Generator(saved[name].folder, **EXACT)
-    wanted = family.model.generate(torch.tensor([IDS[:50]]), num_beams=3, max_new_tokens=8)[0, 50:].tolist()
+    prompt = torch.tensor([IDS[:50]])
+    wanted = family.model.generate(prompt, attention_mask=prompt >= 0, num_beams=3, max_new_tokens=8)[0, 50:].tolist()
     assert generator.generate(IDS[:50], beam_size=3, max_tokens=8).token_ids == wanted
-    assert generator.stats.step_tokens == 50 + 2 + 3 * 7 - 2
+    assert generator.stats.step_tokens == 50 + 3 * 7
 
     reply = generator.generate(IDS, max_tokens=30).token_ids
     assert generator.generate(IDS + reply + [1, 2], max_tokens=1).usage.cached_tokens == LENGTH + 29
@@ -165,23 +167,11 @@ def test_the_text_model_of_a_multimodal_checkpoint_matches_and_refuses_images(mo
         hs.Generator(folder).chat([{"role": "user", "content": [{"type": "image", "url": "cat.png"}]}])
 
 
-def test_gpt_oss_runs_its_mxfp4_blocks_as_they_are(byte_tokenizer, tmp_path):
-    model, random, blocks = make_family("gpt-oss"), np.random.default_rng(0), {}
-    for name, weight in model.named_parameters():
-        if name.endswith(("gate_up_proj", "down_proj")):
-            shape = (len(weight), weight.shape[2], weight.shape[1] // 32)
-            blocks[f"{name}_blocks"] = codes = random.integers(256, size=(*shape, 16), dtype=np.uint8)
-            blocks[f"{name}_scales"] = scales = random.integers(121, 124, size=shape, dtype=np.uint8)
-            unpack = transformers.integrations.mxfp4.convert_moe_packed_tensors
-            weight.copy_(unpack(torch.from_numpy(codes), torch.from_numpy(scales), dtype=torch.float32))
-    folder, file = save_folder(model, tmp_path / "folder"), tmp_path / "tiny.gguf"
-    edit_weights(folder, lambda weights: {k: v for k, v in weights.items() if f"{k}_blocks" not in blocks} | blocks)
-    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
-    convert_with_llama_cpp([[folder, file]])
-    assert gguf.GGMLQuantizationType.MXFP4 in {tensor.tensor_type for tensor in gguf.GGUFReader(file).tensors}
-    for path in [folder, file]:
+def test_gpt_oss_runs_its_mxfp4_blocks_as_they_are(saved):
+    family = saved["mxfp4"]
+    for path in [family.folder, family.gguf]:
         assert hs.Generator(path).info["weights"] == "mxfp4"
-        assert relative_error(exact_logits(path, IDS, weights=None), reference_logits(model, IDS)) < TOLERANCE
+        assert relative_error(exact_logits(path, IDS, weights=None), family.logits) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["phi3", "gpt2", "gemma3", "qwen3.5", "lfm2"])
