@@ -159,13 +159,13 @@ def test_the_file_type_follows_the_tensors(convert, quantized, tmp_path):
 
 
 def test_types_that_do_not_decode_are_copied(convert, tmp_path):
-    data = np.random.default_rng(0).integers(256, size=(4, 66), dtype="u1")
-    path = write_gguf(tmp_path / "in.gguf", lambda writer: writer.add_tensor("w", data, raw_dtype=Type.IQ2_XXS))
+    data = np.random.default_rng(0).integers(256, size=(4, 292), dtype="u1")
+    path = write_gguf(tmp_path / "in.gguf", lambda writer: writer.add_tensor("w", data, raw_dtype=Type.Q8_K))
     warnings = convert(path, tmp_path / "a.irpa", "--weights", "q8_0")
-    assert '"w" is copied as iq2_xxs' in warnings and 'lacks "general.architecture"' in warnings
+    assert '"w" is copied as q8_k' in warnings and 'lacks "general.architecture"' in warnings
     convert(tmp_path / "a.irpa", tmp_path / "b.gguf")
     copy = gguf_tensors(tmp_path / "b.gguf")["w"]
-    assert (copy.tensor_type, copy.data.tobytes()) == (Type.IQ2_XXS, data.tobytes())
+    assert (copy.tensor_type, copy.data.tobytes()) == (Type.Q8_K, data.tobytes())
     assert "cannot be decoded" in convert(path, tmp_path / "c.npz", "--weights", "float32", status=1)
 
 

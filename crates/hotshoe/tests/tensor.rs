@@ -63,7 +63,7 @@ fn printing_elides_decodes_and_never_fails() {
     let cases = [
         (counting, "[[0, 1, 2, ..., 29, 30, 31],\n        [32, 33, 34, ..., 61, 62, 63]]", "int32, shape=(2, 32)"),
         (steps.to(DType::Q8_0).unwrap(), "[127.0, -1.0, 127.0, ..., -1.0, 127.0, -1.0]", "q8_0, shape=(64,)"),
-        (Tensor::from_owner(DType::TQ1_0, &[256], [0; 54]).unwrap(), "...", "tq1_0, shape=(256,)"),
+        (Tensor::from_owner(DType::Q8K, &[256], [0; 292]).unwrap(), "...", "q8_k, shape=(256,)"),
     ];
     for (tensor, values, rest) in cases {
         assert_eq!(tensor.to_string(), format!("Tensor({values}, device=cpu, dtype={rest})"));

@@ -24,6 +24,11 @@ impl Encoding {
         }
     }
 
+    /// What a matrix runs in if no other type is asked for: the stored type, unless no kernel reads that.
+    pub fn for_stored(stored: DType) -> Self {
+        Self::Plain(blocks::running_type(stored))
+    }
+
     /// What `weights=` means for a matrix of this width.
     ///
     /// Where the asked-for blocks do not divide the width, the next more precise type that does is used. A matrix with
@@ -56,7 +61,12 @@ impl Encoding {
             return Ok(Cow::Borrowed(stored));
         }
         let encoded_row = self.dtype().byte_len(&[width])?;
-        let (mut values, mut encoded) = (vec![0.0; width], vec![0; rows.len() * encoded_row]);
+        let mut encoded = vec![0; rows.len() * encoded_row];
+        if self == Self::for_stored(matrix.dtype()) {
+            blocks::transcode(matrix.dtype(), stored, &mut encoded)?;
+            return Ok(Cow::Owned(encoded));
+        }
+        let mut values = vec![0.0; width];
         for (from, to) in stored.chunks(stored_row).zip(encoded.chunks_mut(encoded_row)) {
             blocks::decode(matrix.dtype(), from, &mut values)?;
             match self {

@@ -130,9 +130,10 @@ impl Weights {
             ensure!(shape == wanted, Malformed, "weight `{key}` has shape {shape:?}, but the model needs {wanted:?}");
             let runs = dtype == ty.dtype || ty.dtype == DType::F32 && blocks::can_decode(dtype);
             ensure!(runs, Unsupported, "weight `{key}` is stored as {dtype}, which cannot be run");
-            let encoding = match convert_to.filter(|_| matrices.contains(&id)) {
+            let encoding = match convert_to {
+                _ if !matrices.contains(&id) => Encoding::Plain(dtype),
                 Some(asked) => Encoding::choose(asked, dtype, shape[1], per_vocabulary.contains(&id)),
-                None => Encoding::Plain(dtype),
+                None => Encoding::for_stored(dtype),
             };
             weights.insert(id, (weight, encoding));
         }

@@ -69,11 +69,9 @@ dtypes! {
     IQ4XS: "iq4_xs", 256, 136;
     MXFP4: "mxfp4", 32, 17;
 
-    // Only the sizes of these are known, which is enough to index a file that holds them.
+    // These decode, and run as one of the above.
     Q1_0: "q1_0", 128, 18;
     Q2_0: "q2_0", 64, 18;
-    Q8_1: "q8_1", 32, 36;
-    Q8K: "q8_k", 256, 292;
     IQ1S: "iq1_s", 256, 50;
     IQ1M: "iq1_m", 256, 56;
     IQ2XXS: "iq2_xxs", 256, 66;
@@ -84,6 +82,10 @@ dtypes! {
     TQ1_0: "tq1_0", 256, 54;
     TQ2_0: "tq2_0", 256, 66;
     NVFP4: "nvfp4", 64, 36;
+
+    // Only the sizes of these are known, which is enough to index a file that holds them.
+    Q8_1: "q8_1", 32, 36;
+    Q8K: "q8_k", 256, 292;
 }
 
 impl DType {

@@ -42,7 +42,7 @@ fn decoders_give_the_bits_that_the_gguf_package_gives() {
     // From Python:
     //   values = gguf.quants.dequantize(noise(1000 * block_bytes), type).astype("f4")
     //   for bits in np.where(np.isnan(values), 0, values.view("u4")).tolist(): h = (h * 31 + bits) % (2**61 - 1)
-    let checksums: [(DType, u128); 16] = [
+    let checksums: [(DType, u128); 28] = [
         (DType::F32, 0x168d75fda137dc2b),
         (DType::F16, 0x159b329de8fdf9da),
         (DType::BF16, 0x1a0efd1075fc9365),
@@ -59,6 +59,18 @@ fn decoders_give_the_bits_that_the_gguf_package_gives() {
         (DType::IQ4NL, 0x0684c67cc4c5fdd0),
         (DType::IQ4XS, 0x0116d91b20c9a69f),
         (DType::MXFP4, 0x0279f7641604cee2),
+        (DType::IQ1S, 0x1c55c6760b2952f4),
+        (DType::IQ1M, 0x199938d8465c3532),
+        (DType::IQ2XXS, 0x0cdce5a890f7a2d8),
+        (DType::IQ2XS, 0x1277a1170a29b4f9),
+        (DType::IQ2S, 0x12b7b26181f01802),
+        (DType::IQ3XXS, 0x1df49b57f4601714),
+        (DType::IQ3S, 0x17cb2a68a361a7f2),
+        (DType::TQ1_0, 0x0aa3a8bac5429dd1),
+        (DType::TQ2_0, 0x033cb9ed0ce406f2),
+        (DType::Q1_0, 0x0cf2c7cc86566fde),
+        (DType::Q2_0, 0x1f2f52cba01e69c0),
+        (DType::NVFP4, 0x197125da568667ab),
     ];
     for (dtype, wanted) in checksums {
         let bytes = noise(1000 * dtype.block_bytes());
@@ -67,6 +79,65 @@ fn decoders_give_the_bits_that_the_gguf_package_gives() {
             let bits = decode(dtype, bytes).into_iter().map(|value| if value.is_nan() { 0 } else { value.to_bits() });
             assert_eq!(bits.fold(0, |hash, bits| (hash * 31 + u128::from(bits)) % ((1 << 61) - 1)), wanted, "{dtype}");
         }
+    }
+}
+
+fn transcode(stored: DType, bytes: &[u8]) -> Result<Vec<u8>> {
+    let count = bytes.len() / stored.block_bytes() * stored.block_len();
+    let mut out = vec![0xa5; blocks::running_type(stored).byte_len(&[count])?];
+    blocks::transcode(stored, bytes, &mut out)?;
+    Ok(out)
+}
+
+#[test]
+fn transcoding_adds_no_more_than_the_documented_error() {
+    use DType::*;
+    let cases = [
+        (&[TQ1_0, TQ2_0][..], Q2K, 0.0),
+        (&[Q1_0, Q2_0], Q4_0, 0.0),
+        (&[IQ1M, IQ3XXS], Q6K, 0.0),
+        (&[IQ1S, IQ3S], Q4K, 0.001),
+        (&[IQ2XXS, IQ2XS, IQ2S], Q6K, 0.01),
+        (&[NVFP4], Q8_0, 0.007),
+    ];
+    let norm = |values: &[f32]| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    for (stored, running, bound) in cases.iter().flat_map(|&(all, to, bound)| all.iter().map(move |&x| (x, to, bound)))
+    {
+        assert_eq!(blocks::running_type(stored), running);
+        let (mut wanted, mut errors) = (Vec::new(), Vec::new());
+        for block in noise(2000 * stored.block_bytes()).chunks(stored.block_bytes()) {
+            // Among random scales, those that stay normal float16 numbers. Each block counts alike.
+            let values = decode(stored, block);
+            let size = (norm(&values) / (values.len() as f64).sqrt()) as f32;
+            if (0.05..1000.0).contains(&size) {
+                let moved = decode(running, &transcode(stored, block).unwrap());
+                errors.extend(values.iter().zip(moved).map(|(value, moved)| (value - moved) / size));
+                wanted.extend(values.iter().map(|value| value / size));
+            }
+        }
+        let error = norm(&errors) / norm(&wanted);
+        assert!(wanted.len() > 20_000 && error <= bound, "{stored}: {error}");
+    }
+    assert!(transcode(TQ2_0, &[0xff; 66]).unwrap_err().to_string().contains("scale is NaN"));
+    assert!(blocks::transcode(TQ2_0, &[0; 66], &mut [0; 83]).is_err());
+}
+
+#[test]
+fn codes_keep_their_values_or_are_refused() {
+    let encode = |dtype: DType, codes: &[u8], zero, scale| {
+        let mut out = vec![0xa5; dtype.byte_len(&[codes.len()])?];
+        blocks::encode_codes(dtype, codes, zero, scale, &mut out).map(|()| decode(dtype, &out))
+    };
+    for (dtype, top, zero) in
+        [(DType::Q4_0, 15, 8), (DType::Q4_0, 7, 0), (DType::Q4_1, 15, 13), (DType::Q8_0, 255, 128)]
+    {
+        let codes: Vec<u8> = (0..=255).map(|code| code & top).collect();
+        let wanted: Vec<_> = codes.iter().map(|&code| -0.375 * (f32::from(code) - f32::from(zero))).collect();
+        assert_eq!(encode(dtype, &codes, zero, -0.375).unwrap(), wanted, "{dtype}");
+    }
+    for (dtype, code, zero, scale) in [(DType::Q4_0, 15, 7, 1.0), (DType::Q8_0, 0, 129, 1.0), (DType::Q4_1, 0, 9, 1e4)]
+    {
+        assert!(encode(dtype, &[code; 32], zero, scale).is_err(), "{dtype}");
     }
 }
 
@@ -99,7 +170,8 @@ fn each_type_works_or_is_refused_by_name() {
     for &dtype in DType::ALL {
         let (mut block, mut values) = (vec![0; dtype.block_bytes()], vec![0.0; dtype.block_len()]);
         let splits = blocks::split(dtype, &block, &mut BlockParts::default());
-        assert_eq!(splits.is_ok(), dtype.is_quantized() && blocks::can_decode(dtype), "{dtype}");
+        let runs_as_stored = blocks::can_decode(dtype) && blocks::running_type(dtype) == dtype;
+        assert_eq!(splits.is_ok(), dtype.is_quantized() && runs_as_stored, "{dtype}");
         for (works, result) in [
             (blocks::can_decode(dtype), blocks::decode(dtype, &block, &mut values)),
             (blocks::can_encode(dtype), blocks::encode(dtype, &values, &mut block)),

@@ -72,7 +72,7 @@ fn a_float_becomes_the_low_bits_of_its_whole_part() {
 
 #[test]
 fn wrong_lengths_and_types_are_refused() {
-    let cases = [(F32, 7, F16, 2), (F32, 8, F16, 2), (F32, 64, Q8_0, 17), (F32, 128, Q4_1, 20), (TQ1_0, 54, U8, 256)];
+    let cases = [(F32, 7, F16, 2), (F32, 8, F16, 2), (F32, 64, Q8_0, 17), (F32, 128, Q4_1, 20), (Q8K, 292, U8, 256)];
     for (from, input_len, to, out_len) in cases {
         assert!(convert(from, &vec![0; input_len], to, &mut vec![0; out_len]).is_err(), "{from} to {to}");
     }

@@ -107,8 +107,8 @@ fn alignment_is_honoured_wherever_the_header_ends() {
 
 #[test]
 fn a_type_with_no_decoder_is_still_indexed() {
-    let index = load_bytes("m.gguf", Gguf::new().tensor("w", &[256], 16, &[0; 66]).bytes()).unwrap();
-    assert_fails(index.tensor("w").unwrap().to_f32_vec(), Unsupported, &["iq2_xxs"]);
+    let index = load_bytes("m.gguf", Gguf::new().tensor("w", &[256], 15, &[0; 292]).bytes()).unwrap();
+    assert_fails(index.tensor("w").unwrap().to_f32_vec(), Unsupported, &["q8_k"]);
     let withdrawn = load_bytes("m.gguf", Gguf::new().tensor("w", &[32], 31, &[0; 18]).bytes()).unwrap();
     assert_eq!(withdrawn.get("w").unwrap().opaque_type().unwrap().gguf_id, Some(31));
     assert_fails(withdrawn.tensor("w"), Unsupported, &["\"w\"", "gguf_type_31"]);

@@ -121,7 +121,7 @@ fn what_a_format_cannot_hold_is_named_with_the_way_out() {
     let (long_name, floats) = ("n".repeat(64), tensor(DType::F32, &[1], 0));
     for (name, key, entry, phrases) in [
         ("m.safetensors", "w", tensor(DType::Q4_0, &[32], 0), ["q4_0", "float32"]),
-        ("m.npz", "w", tensor(DType::IQ1S, &[256], 0), ["iq1_s", "GGUF or IRPA"]),
+        ("m.npz", "w", tensor(DType::Q8K, &[256], 0), ["q8_k", "GGUF or IRPA"]),
         ("m.gguf", "w", tensor(DType::U8, &[1], 0), ["uint8", "safetensors"]),
         ("m.gguf", "w", tensor(DType::F32, &[1; 5], 0), ["5 axes", "reshape"]),
         ("m.gguf", &long_name, floats.clone(), ["64 bytes", "shorten"]),

@@ -2,7 +2,11 @@
 
 use half::f16;
 
-use super::{BlockParts, split};
+use super::{
+    BlockParts,
+    levels::{Levels, expand_nvfp4},
+    running_type, split,
+};
 use crate::{DType, Result, convert::convert, dtype::names_of, ensure};
 
 /// What the codes of IQ4NL and IQ4XS stand for.
@@ -23,6 +27,7 @@ pub fn mxfp4_scale(exponent: u8) -> f32 {
 pub fn can_decode(dtype: DType) -> bool {
     use DType::*;
     dtype.is_float()
+        || running_type(dtype) != dtype
         || matches!(dtype, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q2K | Q3K | Q4K | Q5K | Q6K | IQ4NL | IQ4XS | MXFP4)
 }
 
@@ -49,12 +54,24 @@ pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Result<()> {
 
 #[inline(always)]
 pub(crate) fn decode_blocks(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Result<()> {
+    if running_type(dtype) != dtype {
+        decode_unsplit(dtype, bytes, out);
+        return Ok(());
+    }
     let mut parts = BlockParts::default();
     for (block, out) in bytes.chunks_exact(dtype.block_bytes()).zip(out.chunks_exact_mut(dtype.block_len())) {
         split(dtype, block, &mut parts)?;
         expand(dtype, &parts, out);
     }
     Ok(())
+}
+
+/// For the types that [`split`] does not take.
+#[inline(never)]
+fn decode_unsplit(dtype: DType, bytes: &[u8], out: &mut [f32]) {
+    for (block, out) in bytes.chunks_exact(dtype.block_bytes()).zip(out.chunks_exact_mut(dtype.block_len())) {
+        if Levels::takes(dtype) { Levels::of(dtype, block).expand(out) } else { expand_nvfp4(block, out) }
+    }
 }
 
 /// The table on [`BlockParts`], for a type that [`split`] took.

@@ -1,4 +1,4 @@
-//! The inverse of [`split`](super::split), for the types that have an encoder.
+//! The inverse of [`split`](super::split), for the types that are encoded or transcoded into.
 
 use super::BlockParts;
 use crate::DType;
@@ -11,6 +11,11 @@ pub(super) fn join(dtype: DType, parts: &BlockParts, block: &mut [u8]) {
             block[..2].copy_from_slice(&parts.scale.to_le_bytes());
             pack::<4, 16>(&parts.codes[..32], 0, &mut block[2..18]);
         }
+        DType::Q4_1 => {
+            block[..2].copy_from_slice(&parts.scale.to_le_bytes());
+            block[2..4].copy_from_slice(&parts.min.to_le_bytes());
+            pack::<4, 16>(&parts.codes[..32], 0, &mut block[4..20]);
+        }
         DType::Q5_0 => {
             block[..2].copy_from_slice(&parts.scale.to_le_bytes());
             pack::<1, 1>(&parts.codes[..32], 4, &mut block[2..6]);
@@ -19,6 +24,14 @@ pub(super) fn join(dtype: DType, parts: &BlockParts, block: &mut [u8]) {
         DType::Q8_0 => {
             block[..2].copy_from_slice(&parts.scale.to_le_bytes());
             block[2..34].copy_from_slice(&parts.codes[..32]);
+        }
+        DType::Q2K => {
+            for (index, byte) in block[..16].iter_mut().enumerate() {
+                *byte = parts.sub_scales[index] | parts.sub_mins[index] << 4;
+            }
+            pack::<2, 32>(&parts.codes, 0, &mut block[16..80]);
+            block[80..82].copy_from_slice(&parts.scale.to_le_bytes());
+            block[82..84].copy_from_slice(&parts.min.to_le_bytes());
         }
         DType::Q4K => {
             join_scales_and_mins(parts, &mut block[..16]);

@@ -112,7 +112,7 @@ pub fn split(dtype: DType, block: &[u8], parts: &mut BlockParts) -> Result<()> {
 /// Reads `BITS`-wide fields from runs of `RUN` bytes: the lowest field of every byte in a run comes first, then the
 /// next field of every byte, and so on. With a `shift`, the fields become the high bits of those already in `fields`.
 #[inline(always)]
-fn unpack<const BITS: usize, const RUN: usize>(packed: &[u8], fields: &mut [u8], shift: usize) {
+pub(super) fn unpack<const BITS: usize, const RUN: usize>(packed: &[u8], fields: &mut [u8], shift: usize) {
     for (run, planes) in packed.as_chunks::<RUN>().0.iter().zip(fields.chunks_exact_mut(RUN * 8 / BITS)) {
         for (level, plane) in planes.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
             for (field, byte) in plane.iter_mut().zip(run) {
@@ -151,7 +151,7 @@ fn split_scales_and_mins(head: &[u8], parts: &mut BlockParts) {
 }
 
 #[inline(always)]
-fn u16_at(bytes: &[u8], offset: usize) -> u16 {
+pub(super) fn u16_at(bytes: &[u8], offset: usize) -> u16 {
     u16::from_le_bytes([bytes[offset], bytes[offset + 1]])
 }
 
@@ -162,5 +162,5 @@ fn wrong_length(dtype: DType, found: usize) -> Error {
 
 #[cold]
 fn no_layout(dtype: DType) -> Error {
-    super::check_decodable(dtype).err().unwrap_or_else(|| error!(InvalidArgument, "{dtype} is not a block type"))
+    super::check_decodable(dtype).err().unwrap_or_else(|| error!(InvalidArgument, "no kernel reads {dtype} blocks"))
 }
