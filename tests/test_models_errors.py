@@ -65,7 +65,7 @@ CONFIG_EDITS = {
         {"model_type": "mamba"},
         ["unknown architecture", "mamba", "llama, mistral, mixtral, qwen2, qwen3"],
     ),
-    "fp8": ({"quantization_config": {"quant_method": "fp8"}}, ["quantization_config", "fp8"]),
+    "hqq": ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
     "dynamic rope": ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, ["dynamic", "linear, llama3, yarn"]),
     "longrope": ({"rope_parameters": {"rope_type": "longrope"}}, ["rope_parameters.short_factor", "missing"]),
     "no heads": ({"num_attention_heads": 0}, ["num_attention_heads", "config.json is 0"]),

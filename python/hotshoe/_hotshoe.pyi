@@ -136,6 +136,8 @@ class _Options(_ScoreOptions, total=False):
 class _Info(TypedDict):
     architecture: str
     weights: str
+    stored_weights: str
+    converted_weights: list[tuple[str, str]]
     backend: str
     device: str
     isa: str

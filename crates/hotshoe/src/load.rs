@@ -102,6 +102,7 @@ fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, repo
     })?;
     let (tokenizer, mut defaults) = (tokenizer().clone(), definition.generation.clone());
     defaults.end_tokens.extend(tokenizer.iter().flat_map(Tokenizer::end_tokens));
+    let (stored_weights, converted_weights) = definition.stored_types(options.weights)?;
     // No other context will register this module, so its files can go.
     *definition.index() = Default::default();
 
@@ -112,6 +113,8 @@ fn load_alone(model: &Model, settings: &Settings, guesses: Option<Guesses>, repo
     let info = Info {
         architecture: definition.architecture,
         weights: options.main_weights.unwrap_or_default(),
+        stored_weights,
+        converted_weights,
         activations: options.activations,
         backend: options.backend,
         sampler_backend,

@@ -35,6 +35,8 @@ pub struct LanguageModel {
     pub tolerates_float16: bool,
     /// By its key in the graph, each weight that is not one of the index as it is.
     pub recipes: HashMap<String, Recipe>,
+    /// The `quant_method` of its `quantization_config`.
+    pub quant_method: Option<&'static str>,
     /// The options that its files recommend.
     pub generation: GenerationDefaults,
     /// Whether it is tied, yet stores its head, as a copy of the embedding that the graph leaves out.
@@ -111,6 +113,7 @@ impl LanguageModel {
                 long_after,
                 tolerates_float16,
                 recipes,
+                quant_method: quantization.method(),
                 generation,
                 head_is_copy,
                 targets,

@@ -99,8 +99,9 @@ impl<'a> Draft<'a> {
     pub fn finish(self, logits: ValueId) -> Result<(Graph, Keys)> {
         let is_idle =
             |key: &str| key.ends_with(RECOMPUTED_SUFFIX) || key.split('.').any(|part| OTHER_MODULES.contains(&part));
+        let is_spare = |key: &str| self.index.tensor(key).is_ok_and(|tensor| self.quantization.is_spare(key, &tensor));
         let used = self.used.into_inner();
-        let mut unused = self.index.keys().filter(|&key| !used.contains(key) && !is_idle(key));
+        let mut unused = self.index.keys().filter(|&key| !used.contains(key) && !is_idle(key) && !is_spare(key));
         if let Some(key) = unused.next() {
             let others = match unused.count() {
                 0 => String::new(),

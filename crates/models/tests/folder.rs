@@ -180,7 +180,7 @@ fn bad_values_are_refused_by_name() {
 #[test]
 fn a_folder_is_checked_from_its_config_alone() {
     check_folder(folder(&json!({})).path()).unwrap();
-    for changes in [json!({"model_type": "mamba"}), json!({"quantization_config": {"quant_method": "awq"}})] {
+    for changes in [json!({"model_type": "mamba"}), json!({"quantization_config": {"quant_method": "hqq"}})] {
         assert_eq!(check_folder(folder(&changes).path()).unwrap_err().kind(), ErrorKind::Unsupported);
     }
 }

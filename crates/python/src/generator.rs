@@ -168,6 +168,8 @@ impl Generator {
         let (info, dict) = (self.0.info(), PyDict::new(py));
         dict.set_item("architecture", info.architecture)?;
         dict.set_item("weights", info.weights)?;
+        dict.set_item("stored_weights", info.stored_weights)?;
+        dict.set_item("converted_weights", info.converted_weights)?;
         dict.set_item("backend", info.backend.name())?;
         dict.set_item("sampler_backend", info.sampler_backend.name())?;
         dict.set_item("activations", info.activations.name())?;

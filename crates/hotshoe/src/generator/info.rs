@@ -12,6 +12,10 @@ pub struct Info {
     pub architecture: &'static str,
     /// The encoding that most of the weights run in, such as `q8_0`.
     pub weights: String,
+    /// The type that most of the weights are stored in, or a checkpoint's `quant_method`.
+    pub stored_weights: String,
+    /// Each stored type that runs in another encoding, with that encoding. Those with the most weights come first.
+    pub converted_weights: Vec<(String, String)>,
     /// The precision between ops.
     pub activations: Activations,
     /// The back end.

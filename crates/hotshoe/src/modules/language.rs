@@ -1,7 +1,8 @@
 //! A built-in language model as the definition of a module.
 
 use std::{
-    collections::{HashMap, HashSet},
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
 };
 
@@ -13,7 +14,7 @@ use hotshoe_runtime::{
     CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
     WeightType, Weights,
 };
-use hotshoe_tensor::{Tensor, ensure};
+use hotshoe_tensor::{DType, Tensor, ensure};
 
 use crate::{Instance, Model, ParameterSpec, Result, Settings, Speculation, model::Files};
 
@@ -34,6 +35,7 @@ pub(crate) struct LanguageDefinition {
     long_after: Option<usize>,
     tolerates_float16: bool,
     recipes: HashMap<String, Recipe>,
+    quant_method: Option<&'static str>,
     functions: Vec<FunctionSpec>,
     parameters: Vec<ParameterSpec>,
     index: Mutex<ParameterIndex>,
@@ -63,6 +65,7 @@ impl LanguageDefinition {
             long_after,
             tolerates_float16,
             recipes,
+            quant_method,
             generation,
             head_is_copy,
             targets,
@@ -91,6 +94,7 @@ impl LanguageDefinition {
             long_after,
             tolerates_float16,
             recipes,
+            quant_method,
             functions,
             parameters,
             index,
@@ -134,6 +138,27 @@ impl LanguageDefinition {
             trails: options.trails,
             long_after: self.long_after,
         }
+    }
+
+    /// The type that most of its matrices' values are stored in, and the changes of type that loading makes, the
+    /// largest first.
+    pub fn stored_types(&self, convert_to: Option<WeightType>) -> Result<(String, Vec<(String, String)>)> {
+        let (mut stored, mut changes) = (BTreeMap::new(), BTreeMap::new());
+        let weights = self.weights(convert_to, &HashMap::new())?;
+        for (_, weight, encoding) in weights.iter().filter(|(_, weight, _)| weight.shape().len() == 2) {
+            let first = self.recipes.get(weight.key()).map_or(weight.key(), |recipe| recipe.keys()[0]);
+            let (dtype, count) = (self.index().tensor(first)?.dtype(), weight.shape().iter().product::<usize>());
+            let holds_codes = matches!(dtype, DType::I32 | DType::U8 | DType::F8E4M3 | DType::F8E5M2);
+            let (from, to) = (self.quant_method.filter(|_| holds_codes).unwrap_or(dtype.name()), encoding.to_string());
+            *stored.entry(from).or_insert(0) += count;
+            if from != to {
+                *changes.entry((from.to_owned(), to)).or_insert(0) += count;
+            }
+        }
+        let main = stored.into_iter().max_by_key(|&(_, count)| count).map(|(name, _)| name).unwrap_or_default();
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_by_key(|&(_, count)| Reverse(count));
+        Ok((main.into(), changes.into_iter().map(|(change, _)| change).collect()))
     }
 
     /// Finds each weight in `supplied`, or else in the model's files. None is read yet.

@@ -79,7 +79,11 @@ impl Vocabulary {
             None => embedding.take(WEIGHT)?.shape().first().copied().unwrap_or_default(),
         };
         let shape = [size, self.width];
-        let matrices = Matrices { embedding: embedding.weight(WEIGHT, &shape)?, head: head.weight(WEIGHT, &shape)? };
+        let declare = |scope: &Scope| match scope.quantization().matrix(scope, shape)? {
+            Some(recipe) => scope.declare_as(WEIGHT, recipe),
+            None => scope.weight(WEIGHT, &shape),
+        };
+        let matrices = Matrices { embedding: declare(embedding)?, head: declare(head)? };
         embedding.expose(matrices.embedding, None);
         Ok(matrices)
     }
