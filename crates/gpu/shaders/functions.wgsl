@@ -51,6 +51,15 @@ fn logarithm(x: f32) -> f32 {
     return fma(f32(exponent), 0.6931472, offset + ratio * (square * series - offset));
 }
 
+// `ln(1 + e^x)`. The logarithm is a series, since adding 1 would round a small result away.
+fn softplus(x: f32) -> f32 {
+    let decay = exponential(-abs(x));
+    let ratio = decay / (decay + 2.0);
+    let s = ratio * ratio;
+    let tail = 2.0 / 7.0 + s * (2.0 / 9.0 + s * (2.0 / 11.0 + s * (2.0 / 13.0)));
+    return max(x, 0.0) + ratio * (2.0 + s * (2.0 / 3.0 + s * (2.0 / 5.0 + s * tail)));
+}
+
 fn erf(x: f32) -> f32 {
     let a = abs(capped(x, 4.0));
     if a < 1.0 {

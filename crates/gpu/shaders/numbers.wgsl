@@ -9,6 +9,7 @@ fn infinity() -> f32 { return from_bits(0x7f800000); }
 fn minus_infinity() -> f32 { return from_bits(0xff800000); }
 fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffff; }
 fn is_nan(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000; }
+fn has_nan(x: vec4f) -> bool { return is_nan(x.x) | is_nan(x.y) | is_nan(x.z) | is_nan(x.w); }
 fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000; }
 fn with_sign_of(x: f32, y: f32) -> f32 { return from_bits(bitcast<u32>(y) | (bitcast<u32>(x) & 0x80000000)); }
 fn sum_of(x: vec4f) -> f32 { return (x.x + x.y) + (x.z + x.w); }

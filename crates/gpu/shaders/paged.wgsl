@@ -1,6 +1,6 @@
 // Attention over the KV cache. A workgroup's rows are `p.tile_heads` heads of each of `p.tile_tokens` tokens. It reads
 // the context's length from `positions`, so one dispatch serves every step. With several splits it leaves partial
-// results for `merge.wgsl`.
+// results for `merge.wgsl`. It needs `limited(scores)`.
 
 var<private> own_head: u32;
 var<private> first_head: u32;
@@ -29,11 +29,22 @@ fn masked(scores: vec4f, pack: u32, position: u32) -> vec4f {
     let i = 4 * pack;
     let own = vec4u(row_positions[i], row_positions[i + 1], row_positions[i + 2], row_positions[i + 3]);
     // A later position wraps around to a distance that no window has.
-    return select(vec4f(minus_infinity()), scores, own - position < vec4u(p.window));
+    return select(vec4f(minus_infinity()), limited(scores), own - position < vec4u(p.window));
 }
 
-fn emit(row: u32, quad: u32, sum: vec4f, highest: f32, all: f32) {
+fn emit(row: u32, quad: u32, seen_sum: vec4f, seen_highest: f32, seen_all: f32) {
     if !is_row(row) { return; }
+    var sum = seen_sum;
+    var highest = seen_highest;
+    var all = seen_all;
+    // A sink is one more position of the first split, whose value is zero.
+    if HAS_SINKS && own_split == 0 {
+        let sink = sinks_at(row_index(row) % (p.kv_heads * p.group));
+        highest = max(seen_highest, sink);
+        let factors = relative(vec4f(seen_highest, sink, highest, highest), vec4f(highest));
+        sum *= factors.x;
+        all = all * factors.x + factors.y;
+    }
     if p.splits == 1 {
         put_quad(row_index(row), quad, sum / all);
         return;
@@ -58,7 +69,10 @@ fn run(group: u32) {
         var span = vec2u(0xffffffff, 0);
         for (; tokens.y < end_token && page_starts_at(tokens.y).x == page_start; tokens.y++) {
             let end = positions_at(tokens.y).x + 1;
-            span = vec2u(min(span.x, end - min(end, p.window)), max(span.y, end));
+            let begin = end - min(end, p.window);
+            // A gap between windows may have no pages.
+            if tokens.y > tokens.x && (begin > span.y || end < span.x) { break; }
+            span = vec2u(min(span.x, begin), max(span.y, end));
         }
         for (var i = thread; i < KEY_QUADS * ROWS; i += THREADS) {
             let row = select(0, i % ROWS, is_row(i % ROWS));

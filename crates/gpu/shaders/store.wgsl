@@ -16,7 +16,11 @@ fn run(group: u32) {
     var value = value_rotated_quad(token, head, quad);
     // With a weight of zero, a NaN value would reach the earlier queries of its workgroup. A NaN key is masked.
     var is_spoilt = false;
-    for (var i = 0u; i < HEAD_DIM; i++) { is_spoilt |= is_nan(value_at(head + i)); }
+    if HEAD_DIM % 4 == 0 {
+        for (var i = 0u; i < QUADS; i++) { is_spoilt |= has_nan(value_quad(head / 4 + i)); }
+    } else {
+        for (var i = 0u; i < HEAD_DIM; i++) { is_spoilt |= is_nan(value_at(head + i)); }
+    }
     if is_spoilt {
         key = vec4f(not_a_number());
         value = vec4f();

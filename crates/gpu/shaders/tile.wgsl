@@ -18,11 +18,8 @@ fn four_rights(i: u32) -> mat4x4f {
     return mat4x4f(rights[i], rights[i + 16 * STRIDE], rights[i + 32 * STRIDE], rights[i + 48 * STRIDE]);
 }
 
-fn run(group: u32) {
-    let token_tiles = (p.tokens + 63) / 64;
-    let first_token = group % token_tiles * 64;
-    let tile = group / token_tiles % p.row_tiles;
-    let batch = group / token_tiles / p.row_tiles;
+// Takes up to 64 tokens from `first_token`, of those below `end_token`.
+fn multiply(batch: u32, tile: u32, first_token: u32, end_token: u32) {
     let lane = thread % 16;
     let own = thread / 16 * 8;
 
@@ -35,7 +32,7 @@ fn run(group: u32) {
         var left = mat4x4f();
         var right = mat4x4f();
         if loaded < runs {
-            if first_token + line < p.tokens { left = load_left(batch, first_token + line, loaded); }
+            if first_token + line < end_token { left = load_left(batch, first_token + line, loaded); }
             right = load_right(batch, tile, line, loaded);
         }
         workgroupBarrier();
@@ -45,7 +42,7 @@ fn run(group: u32) {
         }
         workgroupBarrier();
         // Threads whose tokens are all past the end only load.
-        if first_token + own < p.tokens {
+        if first_token + own < end_token {
             for (var quad = 0u; quad < 8; quad++) {
                 let rows = transpose(four_rights(lane * STRIDE + quad));
                 early += rows * four_lefts(own * STRIDE + quad);
@@ -54,7 +51,7 @@ fn run(group: u32) {
         }
     }
     for (var i = 0u; i < 8; i++) {
-        if first_token + own + i >= p.tokens { return; }
+        if first_token + own + i >= end_token { return; }
         finish(batch, first_token + own + i, tile, lane, select(early[i % 4], late[i % 4], i >= 4));
     }
 }

@@ -100,13 +100,13 @@ fn run(
         Argument::Host(view) => Ok(view.as_slice()?.to_vec()),
         Argument::Device(tensor, _) => Ok(tensor.on_host()?.as_slice()?.to_vec()),
     };
-    let pages = indices::check(graph, bindings, workspace.buffers.kv.pages, &read)?;
+    let needed = indices::check(graph, bindings, workspace.buffers.stores.capacity, &read)?;
     let waiting = Waiting {
         checkpoint: if pace == Pace::Free { checkpoint } else { &|| Ok(()) },
         is_active: program.options.benchmark,
     };
     let outcome = gpu.guarded(|| {
-        workspace.make_room(pages, waiting)?;
+        workspace.make_room(needed, waiting)?;
         // Lists are given room to grow in, so that a longer page table needs no new recording.
         let widened = graph.widen_lists(bindings, |len| len.max(8).next_power_of_two());
         let mut recording = workspace.take_recording(program, widened, matches!(results, Results::Device(_)))?;

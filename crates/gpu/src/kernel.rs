@@ -18,8 +18,8 @@ pub(crate) enum Slot {
     Arena(Range<usize>),
     Argument(usize),
     Result(usize),
-    /// A bank of this layer of the KV cache.
-    Kv(usize, usize),
+    /// A bank of this layer of the stores.
+    Store(usize, usize),
     /// For what the dispatches of one op hand to each other.
     Scratch,
     /// Where the first index that is out of range is reported.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hotshoe_graph::{Graph, Op, Source, ValueId};
+use hotshoe_graph::{Graph, LowRank, Op, Source, Unary, ValueId};
 use hotshoe_tensor::{DType, Result, ensure};
 
 use crate::{adapters::Abilities, ops};
@@ -22,12 +22,13 @@ impl Placement {
         let (mut on_host, mut readers) = (Vec::<Range<usize>>::new(), vec![0; graph.values().len()]);
         let mut exact: Vec<_> = graph.outputs().iter().map(|&(_, id)| id).collect();
         exact.iter().for_each(|id| readers[id.index()] += 2);
+        let is_language_model = !graph.kv_layers().is_empty();
         for (index, node) in graph.nodes().iter().enumerate() {
             let inputs = node.op.inputs();
             inputs.iter().for_each(|id| readers[id.index()] += 1);
             let has_kernel = ops::has_kernel(graph, node, abilities);
             ensure!(
-                has_kernel || !matches!(node.op, Op::PagedAttention(_)),
+                has_kernel || !matches!(node.op, Op::PagedAttention(_) | Op::CausalConv(_) | Op::DeltaRule(_)),
                 Unsupported,
                 "the GPU has no kernel for {}; heads may have at most {} dimensions",
                 graph.describe_node(node),
@@ -40,9 +41,15 @@ impl Placement {
             }
             match &node.op {
                 Op::Reshape { input, ty } if ty.dtype != graph.value(*input).ty.dtype => exact.push(graph.root(*input)),
+                _ if !has_kernel => exact.extend(inputs.iter().chain(&node.outputs).map(|&id| graph.root(id))),
                 Op::RopeTable { .. } => exact.extend(&node.outputs),
                 Op::Sample(op) => exact.push(graph.root(op.logits)),
-                _ if !has_kernel => exact.extend(inputs.iter().chain(&node.outputs).map(|&id| graph.root(id))),
+                Op::Route(op) => exact.extend([graph.root(op.logits), node.outputs[1]]),
+                Op::DeltaRule(op) => exact.extend([op.steps, op.strengths].map(|id| graph.root(id))),
+                // They cap the logits, or carry a residual stream such as Gemma's, which outgrows float16.
+                Op::Binary { .. } | Op::Unary { function: Unary::Tanh, .. } if is_language_model => {
+                    exact.extend(inputs.iter().chain(&node.outputs).map(|&id| graph.root(id)));
+                }
                 _ => {}
             }
         }
@@ -53,13 +60,23 @@ impl Placement {
         };
         let mut stored: Vec<_> = graph.values().map(narrow).collect();
         exact.iter().for_each(|&id| stored[id.index()] = graph.value(id).ty.dtype);
+        // What stays float32 is not narrowed just before its norm or its low-rank update either.
+        for node in graph.nodes().iter().rev().filter(|_| is_language_model) {
+            if let Op::RmsNorm { input, .. } | Op::LowRank(LowRank { base: input, .. }) = node.op
+                && stored[node.outputs[0].index()] == DType::F32
+            {
+                stored[graph.root(input).index()] = DType::F32;
+            }
+        }
         for node in graph.nodes() {
             let id = node.outputs[0];
-            if let Op::Reshape { input, ty } = &node.op
-                && graph.outputs().iter().all(|&(_, result)| result != id)
-            {
-                let is_same = ty.dtype == graph.value(*input).ty.dtype;
-                stored[id.index()] = if is_same { stored[input.index()] } else { ty.dtype };
+            match &node.op {
+                Op::Reshape { input, ty } if graph.outputs().iter().all(|&(_, result)| result != id) => {
+                    let is_same = ty.dtype == graph.value(*input).ty.dtype;
+                    stored[id.index()] = if is_same { stored[input.index()] } else { ty.dtype };
+                }
+                Op::GatherRows { input, .. } if stored[input.index()] == DType::F32 => stored[id.index()] = DType::F32,
+                _ => {}
             }
         }
         Ok(Self { on_host, stored, readers })

@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use hotshoe_graph::{Bindings, Graph};
+use hotshoe_graph::{Bindings, Capacity, Graph};
 use hotshoe_runtime::{
     Activations, Backend, Call, Checkpoint, CompileOptions, KvCacheType, Program, ProgramCache, Progress, State,
     Weights,
@@ -22,11 +22,11 @@ use crate::{
     execution::{Execution, Pace},
     host::{self, HostPart},
     kernel::Dispatch,
-    kv::{KvCache, LayerShape},
     lock,
     ops::{Blueprint, Lowered, Shape},
     pipelines::Library,
     placement::Placement,
+    stores::{Layout, Stores},
     tuning,
     weights::{Catalog, Resident},
     workspace::Workspace,
@@ -65,10 +65,11 @@ impl GpuProgram {
         let compile_part = |nodes| HostPart::compile(host, (&graph, nodes), weights, options, progress);
         let host_parts = placement.on_host.iter().cloned().map(compile_part).collect::<Result<_>>()?;
         let (catalog, uploads) = Catalog::new(gpu, &graph, &placement, weights)?;
+        let kv_precision = options.kv_cache.unwrap_or(KvCacheType::Float16);
         let mut program = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             gpu: gpu.clone(),
-            blueprint: Blueprint { graph, placement, catalog, abilities, specializes },
+            blueprint: Blueprint { graph, placement, catalog, abilities, specializes, kv_precision },
             weights: Vec::new(),
             host_parts,
             library: Library::of(gpu, weights.program_cache(), options)?,
@@ -85,14 +86,13 @@ impl GpuProgram {
         Ok(program)
     }
 
-    pub fn lower(&self, bindings: &Bindings, kv: &[LayerShape]) -> Result<Lowered> {
+    pub fn lower(&self, bindings: &Bindings, layouts: &[Layout]) -> Result<Lowered> {
         let tuning = lock(&self.library.tuning).clone();
-        self.blueprint.lower(Shape { bindings, kv, tuning: &tuning })
+        self.blueprint.lower(Shape { bindings, layouts, tuning: &tuning })
     }
 
-    pub fn workspace(&self, pages: usize) -> Workspace {
-        let precision = self.options.kv_cache.unwrap_or(KvCacheType::Float16);
-        Workspace::new(self.gpu.clone(), KvCache::new(self.blueprint.graph.kv_layers(), precision, pages))
+    pub fn workspace(&self, capacity: Capacity) -> Workspace {
+        Workspace::new(self.gpu.clone(), Stores::new(&self.blueprint.graph, self.blueprint.kv_precision, capacity))
     }
 
     pub fn save_programs(&self) {
@@ -102,9 +102,10 @@ impl GpuProgram {
     /// Does `work` while other threads compile the kernels that calls are likely to need. A call compiles the rest, and
     /// meets again any failure here.
     fn compiling_meanwhile<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (threads, kv) = (self.options.gpu().compile_threads, self.workspace(0).buffers.kv.shapes);
+        let threads = self.options.gpu().compile_threads;
+        let layouts = self.workspace(Capacity::default()).buffers.stores.layouts;
         let likely = LIKELY_SIZES.iter().filter(|_| threads > 0);
-        let lowered = likely.filter_map(|&size| self.lower(&self.blueprint.graph.bind_all(size), &kv).ok());
+        let lowered = likely.filter_map(|&size| self.lower(&self.blueprint.graph.bind_all(size), &layouts).ok());
         let mut seen = HashSet::new();
         let is_new = |dispatch: &Dispatch| !self.gpu.has_pipeline(dispatch) && seen.insert(dispatch.source.clone());
         let pending: Vec<_> =
@@ -124,8 +125,8 @@ impl GpuProgram {
 }
 
 impl Program for ProcessBound<GpuProgram> {
-    fn new_state(&self, capacity: hotshoe_graph::Capacity) -> Box<dyn State> {
-        Box::new(ProcessBound::new(self.workspace(capacity.pages)))
+    fn new_state(&self, capacity: Capacity) -> Box<dyn State> {
+        Box::new(ProcessBound::new(self.workspace(capacity)))
     }
 
     fn run(&self, call: Call) -> Result<()> {

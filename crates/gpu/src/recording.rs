@@ -145,7 +145,7 @@ impl Workspace {
         }
         self.recordings.drain(..self.recordings.len().saturating_sub(KEPT - 1));
         let compiled = program.gpu.counters().pipelines;
-        let lowered = program.lower(&bindings, &self.buffers.kv.shapes)?;
+        let lowered = program.lower(&bindings, &self.buffers.stores.layouts)?;
         let recording = self.record(program, (bindings, is_resident), lowered)?;
         if program.gpu.counters().pipelines > compiled {
             program.save_programs();
@@ -223,7 +223,7 @@ impl Recording {
             Slot::Result(ordinal) => {
                 Region { len: self.result_bytes[ordinal], ..Region::whole(&buffers.results.buffers[ordinal]) }
             }
-            Slot::Kv(layer, bank) => Region::whole(&buffers.kv.banks[layer][bank]),
+            Slot::Store(layer, bank) => Region::whole(&buffers.stores.banks[layer][bank]),
             Slot::Scratch => Region::whole(&buffers.extras.buffers[0]),
             Slot::Fault => Region::whole(&buffers.extras.buffers[1]),
         }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hotshoe_graph::Bindings;
+use hotshoe_graph::{Bindings, Capacity};
 use hotshoe_runtime::Checkpoint;
 use hotshoe_tensor::Result;
 
@@ -19,9 +19,9 @@ use crate::{
 
 /// Settles each choice that the program's library has not.
 pub(crate) fn tune(program: &GpuProgram, bindings: &Bindings, checkpoint: Checkpoint) -> Result<()> {
-    let (gpu, mut workspace) = (&*program.gpu, program.workspace(0));
-    let kv = workspace.buffers.kv.shapes.clone();
-    let lower = |tuning: &BTreeMap<_, _>| program.blueprint.lower(Shape { bindings, kv: &kv, tuning });
+    let (gpu, mut workspace) = (&*program.gpu, program.workspace(Capacity::default()));
+    let layouts = workspace.buffers.stores.layouts.clone();
+    let lower = |tuning: &BTreeMap<_, _>| program.blueprint.lower(Shape { bindings, layouts: &layouts, tuning });
     let keys = lower(&BTreeMap::new())?.dispatches.into_iter().filter_map(|(_, dispatch)| dispatch.tuning_key);
     let open: BTreeSet<_> = keys.filter(|key| !lock(&program.library.tuning).contains_key(key)).collect();
     // Many layers in a row, so that the weights come from memory and not from a cache.

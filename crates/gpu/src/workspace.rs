@@ -1,7 +1,8 @@
-//! A caller's state on the device: the KV cache, and buffers that are kept from call to call and only ever grow.
+//! A caller's state on the device: its stores, and buffers that are kept from call to call and only ever grow.
 
 use std::sync::Arc;
 
+use hotshoe_graph::Capacity;
 use hotshoe_runtime::State;
 use hotshoe_tensor::Result;
 use wgpu::BufferUsages;
@@ -9,8 +10,8 @@ use wgpu::BufferUsages;
 use crate::{
     Gpu,
     device::{ProcessBound, Waiting, padded},
-    kv::KvCache,
     recording::Recording,
+    stores::{Stores, need_pages},
 };
 
 pub(crate) struct Workspace {
@@ -20,19 +21,20 @@ pub(crate) struct Workspace {
 }
 
 impl State for ProcessBound<Workspace> {
-    fn copy_pages(&mut self, _: hotshoe_graph::Pool, copies: &[[usize; 2]]) -> Result<()> {
+    fn copy_pages(&mut self, pool: hotshoe_graph::Pool, copies: &[[usize; 2]]) -> Result<()> {
         let gpu = self.buffers.gpu.clone();
         gpu.guarded(|| {
-            let pages = copies.iter().flatten().max().map_or(0, |highest| highest + 1);
-            self.make_room(pages, Waiting::asleep(&|| Ok(())))?;
-            self.buffers.kv.copy_pages(&gpu, copies)
+            let mut needed = Capacity::default();
+            copies.iter().flatten().for_each(|page| need_pages(&mut needed, pool, page + 1));
+            self.make_room(needed, Waiting::asleep(&|| Ok(())))?;
+            self.buffers.stores.copy_pages(&gpu, pool, copies)
         })
     }
 }
 
 pub(crate) struct Buffers {
     pub gpu: Arc<Gpu>,
-    pub kv: KvCache,
+    pub stores: Stores,
     /// The banks of the arena.
     pub arena: Pool,
     /// Laid out as the arena is.
@@ -52,11 +54,11 @@ pub(crate) struct Pool {
 }
 
 impl Workspace {
-    pub fn new(gpu: Arc<Gpu>, kv: KvCache) -> Self {
+    pub fn new(gpu: Arc<Gpu>, stores: Stores) -> Self {
         let pool = |what, is_mappable| Pool { what, is_mappable, buffers: Vec::new() };
         let buffers = Buffers {
             gpu,
-            kv,
+            stores,
             arena: pool("the activations", false),
             arguments: pool("the arguments", false),
             results: pool("a result", false),
@@ -66,13 +68,13 @@ impl Workspace {
         Self { buffers, recordings: Vec::new() }
     }
 
-    /// Grows the KV cache, if need be, to hold page ids below `pages`.
-    pub fn make_room(&mut self, pages: usize, waiting: Waiting) -> Result<()> {
-        if self.buffers.kv.has_room(pages) {
+    /// Grows the stores, if need be, to hold the ids below `needed`.
+    pub fn make_room(&mut self, needed: Capacity, waiting: Waiting) -> Result<()> {
+        if self.buffers.stores.has_room(needed) {
             return Ok(());
         }
         self.recordings.clear();
-        self.buffers.kv.grow(&self.buffers.gpu, pages, waiting)
+        self.buffers.stores.grow(&self.buffers.gpu, needed, waiting)
     }
 
     /// Forgets what a call that failed may have left half done.

@@ -1,14 +1,13 @@
 //! Attention, with a KV cache and without, and the rotations that lead into it.
 
-use hotshoe_graph::{Attention, Graph, Op, PAGE_TOKENS, PagedAttention, RopePairing, ValueId};
+use hotshoe_graph::{Attention, Graph, KvLayer, Op, PAGE_TOKENS, PagedAttention, RopePairing, ValueId};
 use hotshoe_runtime::KvCacheType;
 use hotshoe_tensor::{DType, Result, bail};
 
 use super::{Lowering, MAP_THREADS, SOFTWARE_ROUNDS};
 use crate::{
     kernel::{Dispatch, Kernel, Operand, Slot},
-    kv::LayerShape,
-    shaders,
+    shaders, stores,
 };
 
 const THREADS: usize = 128;
@@ -36,12 +35,20 @@ impl Lowering<'_> {
     pub(super) fn rope_table(
         &mut self,
         positions: ValueId,
-        frequencies: ValueId,
+        (frequencies, other): (ValueId, Option<[ValueId; 2]>),
         amplitude: f32,
         result: ValueId,
     ) -> Result<()> {
         let mut kernel = self.kernel(MAP_THREADS);
         kernel.read("positions", self.operand(positions)?).read("frequencies", self.operand(frequencies)?);
+        if let Some([switches, other]) = other {
+            kernel.read("switches", self.operand(switches)?);
+            kernel
+                .read("other", self.operand(other)?)
+                .add("fn is_other(token: u32) -> bool { return switches_at(token).x != 0; }");
+        } else {
+            kernel.read_or_zero("other", None).add("fn is_other(token: u32) -> bool { return false; }");
+        }
         kernel.given("pairs", self.len(frequencies)).float("amplitude", amplitude);
         self.map(kernel.add(shaders::WIDE).add(shaders::WAVES).add(shaders::ROPE_TABLE), self.len(result), result)
     }
@@ -58,8 +65,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn paged_attention(&mut self, op: &PagedAttention, result: ValueId) -> Result<()> {
-        let (shape, tokens) = (self.shape.kv[op.state.index()], self.len(op.positions));
-        let (kv_heads, head_dim) = (shape.layer.kv_heads, shape.layer.head_dim);
+        let (layout, tokens) = (self.shape.layouts[op.state.index()], self.len(op.positions));
+        let KvLayer { kv_heads, head_dim, .. } = self.graph.kv_layers()[op.state.index()];
         let (group, quads) = (self.graph.width(op.query) / (kv_heads * head_dim), head_dim.div_ceil(4));
         let packs =
             if tokens <= FEW_TOKENS { group.div_ceil(4).min(most_packs(head_dim)) } else { most_packs(head_dim) };
@@ -68,15 +75,16 @@ impl Lowering<'_> {
         let tiles = tokens.div_ceil(tile_tokens) * group.div_ceil(tile_heads);
         let partial_bytes = tokens * kv_heads * group * (quads + 1) * 16;
         let splits = self.splits(op, tiles * kv_heads, partial_bytes);
-        let Some([key, value]) = op.entries else { bail!(Internal, "no entries") };
 
-        for (bank, (first_head, heads)) in shape.banks().enumerate() {
-            let mut store = self.paged_kernel(op, shape, (bank, first_head, heads))?;
-            self.read_rotated(&mut store, "key", key, self.absorbed(key))?;
-            self.read_rotated(&mut store, "value", value, None)?;
-            self.dispatches.push(store.add(shaders::STORE).finish((tokens * heads * quads).div_ceil(THREADS)));
+        for (bank, (first_head, heads)) in layout.banks().enumerate() {
+            if let Some([key, value]) = op.entries {
+                let mut store = self.paged_kernel(op, (bank, first_head, heads))?;
+                self.read_rotated(&mut store, "key", key, self.absorbed(key))?;
+                self.read_rotated(&mut store, "value", value, None)?;
+                self.dispatches.push(store.add(shaders::STORE).finish((tokens * heads * quads).div_ceil(THREADS)));
+            }
 
-            let mut attend = self.paged_kernel(op, shape, (bank, first_head, heads))?;
+            let mut attend = self.paged_kernel(op, (bank, first_head, heads))?;
             self.read_rotated(&mut attend, "query", op.query, self.absorbed(op.query))?;
             attend.write("result", self.operand(result)?).bind("partials", Slot::Scratch, "vec4f");
             attend
@@ -86,6 +94,11 @@ impl Lowering<'_> {
                 .size("tile_heads", tile_heads);
             attend.given("tile_tokens", tile_tokens).given("splits", splits).float("scale", op.scale);
             attend.given("window", op.window.unwrap_or(usize::MAX).min(1 << 31));
+            attend.constant("HAS_SINKS", op.sinks.is_some()).read_or_zero("sinks", self.optional(op.sinks)?);
+            match op.cap {
+                Some(cap) => attend.float("cap", cap).add(shaders::FUNCTIONS).add(shaders::SCORES_CAPPED),
+                None => attend.add("fn limited(scores: vec4f) -> vec4f { return scores; }"),
+            };
             let dispatch = attend.reductions().add(shaders::FLASH).add(shaders::PAGED).finish(tiles * heads * splits);
             self.dispatches.push(Dispatch { is_heavy: tokens > FEW_TOKENS, ..dispatch });
         }
@@ -112,28 +125,24 @@ impl Lowering<'_> {
     }
 
     /// A kernel over one bank of the cache, given with its first head and how many it has.
-    fn paged_kernel(
-        &self,
-        op: &PagedAttention,
-        shape: LayerShape,
-        (bank, first_head, heads): (usize, usize, usize),
-    ) -> Result<Kernel> {
-        let mut kernel = self.kernel(THREADS);
+    fn paged_kernel(&self, op: &PagedAttention, (bank, first_head, heads): (usize, usize, usize)) -> Result<Kernel> {
+        let (mut kernel, place, precision) = (self.kernel(THREADS), op.state.index(), self.blueprint.kv_precision);
+        let KvLayer { kv_heads, head_dim, .. } = self.graph.kv_layers()[place];
         for (name, id) in [("positions", op.positions), ("page_starts", op.page_starts), ("page_table", op.page_table)]
         {
             kernel.read(name, self.operand(id)?);
         }
-        kernel.bind("cache", Slot::Kv(op.state.index(), bank), "Unit").add(shaders::PAGES).add(match shape.precision {
+        kernel.bind("cache", Slot::Store(place, bank), "Unit").add(shaders::PAGES).add(match precision {
             KvCacheType::Float32 => shaders::KV_FLOAT32,
             KvCacheType::Q8_0 => shaders::KV_Q8_0,
             _ => shaders::KV_FLOAT16,
         });
         kernel
-            .integer("HEAD_DIM", shape.layer.head_dim)
-            .integer("UNITS", shape.units())
+            .integer("HEAD_DIM", head_dim)
+            .integer("UNITS", stores::units(head_dim, precision))
             .integer("PAGE_TOKENS", PAGE_TOKENS);
-        kernel.size("kv_heads", shape.layer.kv_heads).given("first_head", first_head).given("bank_heads", heads);
-        kernel.given("pages", shape.pages).given("tokens", self.len(op.positions));
+        kernel.size("kv_heads", kv_heads).given("first_head", first_head).given("bank_heads", heads);
+        kernel.given("pages", self.shape.layouts[place].entries).given("tokens", self.len(op.positions));
         Ok(kernel)
     }
 

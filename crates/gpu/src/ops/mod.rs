@@ -2,25 +2,27 @@
 
 mod attention;
 mod elementwise;
+mod experts;
 mod low_rank;
 mod movement;
 mod products;
+mod recurrent;
 mod rows;
 mod strided;
 
 use std::collections::BTreeMap;
 
-use hotshoe_graph::{Bindings, Graph, Node, Op, Source, ValueId};
-use hotshoe_runtime::{Place, Plan, PlanRules};
+use hotshoe_graph::{Bindings, Graph, Node, Op, RecurrentLayer, Source, ValueId};
+use hotshoe_runtime::{KvCacheType, Place, Plan, PlanRules};
 use hotshoe_tensor::{DType, Result, bail, error};
 
 pub(crate) use self::{attention::LARGEST_HEAD, products::THREAD_CHOICES};
 use crate::{
     adapters::Abilities,
     kernel::{Dispatch, Kernel, Operand, Slot},
-    kv::LayerShape,
     placement::Placement,
     shaders,
+    stores::Layout,
     weights::Catalog,
 };
 
@@ -36,6 +38,7 @@ pub(crate) struct Blueprint {
     pub catalog: Catalog,
     pub abilities: Abilities,
     pub specializes: bool,
+    pub kv_precision: KvCacheType,
 }
 
 /// What differs between the calls of a program.
@@ -43,7 +46,7 @@ pub(crate) struct Blueprint {
 pub(crate) struct Shape<'a> {
     /// In which the length of a list, such as the page table, is the room that it is given.
     pub bindings: &'a Bindings,
-    pub kv: &'a [LayerShape],
+    pub layouts: &'a [Layout],
     /// The threads for each tuning key that has been settled.
     pub tuning: &'a BTreeMap<String, usize>,
 }
@@ -84,18 +87,31 @@ pub(crate) fn has_kernel(graph: &Graph, node: &Node, abilities: Abilities) -> bo
         return false;
     }
     match &node.op {
-        // The host checks these indices, and sizes the KV cache by them.
+        // The host checks these indices, and sizes the stores by them.
         Op::Embedding { ids: rows, .. } | Op::GatherRows { rows, .. } => is_argument(rows),
         Op::PagedAttention(op) => {
             [op.positions, op.page_starts, op.page_table].iter().all(is_argument)
                 && graph.kv_layers()[op.state.index()].head_dim <= LARGEST_HEAD
-                && (op.entries.is_some() && op.cap.is_none() && op.sinks.is_none())
-                && graph.kv_layers()[op.state.index()].pool == hotshoe_graph::Pool::Full
         }
-        Op::RopeTable { other, .. } => other.is_none(),
-        Op::Route(_) | Op::RoutedGate { .. } | Op::RoutedMatMul { .. } | Op::CausalConv(_) | Op::DeltaRule(_) => false,
+        Op::CausalConv(op) => {
+            is_argument(&op.states) && is_short(graph.value(op.taps).ty.shape[0].fixed().unwrap_or(0))
+        }
+        Op::DeltaRule(op) => {
+            let layer = graph.recurrent_layers()[op.state.index()];
+            is_argument(&op.states) && matches!(layer, RecurrentLayer::Matrices { key_dim: ..=LARGEST_HEAD, .. })
+        }
+        Op::RoutedGate { input, experts, .. } | Op::RoutedMatMul { input, experts, .. } => {
+            let is_routed = graph.producer(experts.chosen).is_some_and(
+                |producer| matches!(producer.op, Op::Route(route) if graph.width(route.logits) <= experts.count),
+            );
+            (is_routed || is_argument(&experts.chosen))
+                && experts.count <= experts::MOST_EXPERTS
+                && is_short(graph.width(matrices[0]) / 8)
+                && is_short(graph.width(*input) / 64)
+        }
+        Op::Route(op) => graph.width(op.logits) <= experts::MOST_EXPERTS,
         Op::Attention(op) => op.key.shape[3].max(op.value.shape[3]) <= LARGEST_HEAD && is_short(op.key.shape[2]),
-        Op::Gate { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
+        Op::Gate { .. } | Op::RopeTable { .. } | Op::Rope { .. } | Op::Reshape { .. } => true,
         Op::RmsNorm { input, .. } | Op::LayerNorm { input, .. } | Op::Softmax { input } => {
             is_short(graph.width(*input) / 128)
         }
@@ -187,13 +203,22 @@ impl Lowering<'_> {
             }
             Op::GatedMatMul { input, gate, up, activation } => self.gated(*input, [*gate, *up], *activation, result),
             Op::Gate { gate, up, activation } => self.gate([*gate, *up], *activation, result),
+            Op::Route(op) => self.route(op, [result, node.outputs[1]]),
+            Op::RoutedGate { input, experts, gate, up, gating } => {
+                self.routed_gate((*input, experts), [*gate, *up], *gating, result)
+            }
+            Op::RoutedMatMul { input, experts, projection, weights, residual } => {
+                self.routed_matmul((*input, experts), projection, (*weights, *residual), result)
+            }
+            Op::CausalConv(op) => self.causal_conv(op, result),
+            Op::DeltaRule(op) => self.delta_rule(op, result),
             Op::LowRank(op) => self.low_rank(op, result),
             Op::Conv(op) => self.conv(op, result),
             Op::BatchMatMul { left, right } => self.batched(left, right, result),
             Op::PagedAttention(op) => self.paged_attention(op, result),
             Op::Attention(op) => self.dense_attention(op, result),
-            Op::RopeTable { positions, frequencies, amplitude, .. } => {
-                self.rope_table(*positions, *frequencies, *amplitude, result)
+            Op::RopeTable { positions, frequencies, amplitude, other } => {
+                self.rope_table(*positions, (*frequencies, *other), *amplitude, result)
             }
             Op::Rope { .. } => self.rope(&node.op, result),
             Op::RmsNorm { input, scale, epsilon } => {

@@ -15,8 +15,8 @@ use crate::{
 /// The threads that a product with few tokens may have.
 pub(crate) const THREAD_CHOICES: [usize; 4] = [32, 64, 128, 256];
 /// Up to this many tokens, each reads the weights for itself. More share them in tiles.
-const FEW_TOKENS: usize = 8;
-const TILE: usize = 64;
+pub(super) const FEW_TOKENS: usize = 8;
+pub(super) const TILE: usize = 64;
 const TILE_THREADS: usize = 128;
 /// The projections that can share a dispatch.
 const NAMES: [&str; 3] = ["first", "second", "third"];
@@ -32,8 +32,10 @@ pub(super) struct Share {
 
 /// Whether `op` takes over the RMS norm that gives its `input`.
 pub(super) fn absorbs((graph, bindings): (&Graph, &Bindings), op: &Op, (input, producer): (ValueId, &Op)) -> bool {
-    let (Op::MatMul { input: own, .. } | Op::GatedMatMul { input: own, .. }, Op::RmsNorm { scale, .. }) =
-        (op, producer)
+    let (
+        Op::MatMul { input: own, .. } | Op::GatedMatMul { input: own, .. } | Op::RoutedGate { input: own, .. },
+        Op::RmsNorm { scale, .. },
+    ) = (op, producer)
     else {
         return false;
     };
@@ -106,16 +108,9 @@ impl Lowering<'_> {
         activation: Activation,
         result: ValueId,
     ) -> Result<()> {
-        let (tokens, ups) = (self.len(input) / self.graph.width(input), self.shares(up.weight));
-        // The two may differ in type, and so in where their banks end.
-        for (mut gate_share, mut up_share) in
-            self.shares(gate.weight).into_iter().flat_map(|gate| ups.iter().map(move |up| (gate.clone(), up.clone())))
-        {
-            let rows = gate_share.rows.start.max(up_share.rows.start)..gate_share.rows.end.min(up_share.rows.end);
-            if rows.is_empty() {
-                continue;
-            }
-            (gate_share.rows, up_share.rows) = (rows.clone(), rows.clone());
+        let tokens = self.len(input) / self.graph.width(input);
+        for [gate_share, up_share] in self.common_shares(gate.weight, up.weight) {
+            let rows = gate_share.rows.clone();
             let (mut kernel, tuning_key) = self.product_kernel(input, &["gate", "up"], &[&gate_share, &up_share])?;
             kernel
                 .read_or_zero("gate_bias", self.optional(gate.bias)?)
@@ -180,17 +175,28 @@ impl Lowering<'_> {
     }
 
     fn tiles(&mut self, kernel: &mut Kernel, batches: usize, tokens: usize, row_tiles: usize) {
-        let dispatch =
-            kernel.given("row_tiles", row_tiles).add(shaders::TILE).finish(batches * row_tiles * tokens.div_ceil(TILE));
+        kernel.given("row_tiles", row_tiles).add(shaders::TILE).add(shaders::TILE_GRID);
+        let dispatch = kernel.finish(batches * row_tiles * tokens.div_ceil(TILE));
         self.dispatches.push(Dispatch { is_heavy: true, ..dispatch });
     }
 
     /// A kernel that reads `input` and the matrices, with its tuning key if it has few tokens.
     fn product_kernel(&self, input: ValueId, names: &[&str], shares: &[&Share]) -> Result<(Kernel, Option<String>)> {
-        let columns = self.graph.width(input);
-        let tokens = self.len(input) / columns;
-        let (key, threads) = self.threads_for(shares, columns);
-        let mut kernel = self.kernel(if tokens <= FEW_TOKENS { threads } else { TILE_THREADS });
+        let is_few = self.len(input) / self.graph.width(input) <= FEW_TOKENS;
+        let (key, threads) = self.threads_for(shares, self.graph.width(input));
+        Ok((self.product_kernel_with(is_few.then_some(threads), input, names, shares)?, key.filter(|_| is_few)))
+    }
+
+    /// The same for `matvec.wgsl` with these `threads`, or else for tiles.
+    pub(super) fn product_kernel_with(
+        &self,
+        threads: Option<usize>,
+        input: ValueId,
+        names: &[&str],
+        shares: &[&Share],
+    ) -> Result<Kernel> {
+        let (tokens, columns) = (self.len(input) / self.graph.width(input), self.graph.width(shares[0].matrix));
+        let mut kernel = self.kernel(threads.unwrap_or(TILE_THREADS));
         rows_of(&mut kernel, tokens, columns, true).add(shaders::MATRIX);
         for (name, share) in names.iter().zip(shares) {
             self.read_matrix(&mut kernel, name, share)?;
@@ -202,27 +208,33 @@ impl Lowering<'_> {
             _ => (input, None, 0.0),
         };
         kernel.read("input", self.operand(input)?).add_for("input", shaders::ACCESS_ROWS);
-        if tokens > FEW_TOKENS {
-            return Ok((kernel, None));
+        if threads.is_none() {
+            return Ok(kernel);
         }
         kernel.read_or_zero("norm", self.optional(norm)?).add_for("norm", shaders::ACCESS_ROWS);
         kernel.constant("NORMS", norm.is_some()).float("epsilon", epsilon).reductions().add(shaders::MATVEC);
         names.iter().take(shares.len()).for_each(|name| _ = kernel.add_for(name, shaders::MATVEC_ROWS));
-        Ok((kernel, key))
+        Ok(kernel)
     }
 
-    /// The tuning key, if there is a choice, and the threads. Untuned, each has about two pieces of a row.
+    /// The tuning key, if there is a choice, and the threads.
     fn threads_for(&self, shares: &[&Share], columns: usize) -> (Option<String>, usize) {
         let packings: Vec<_> =
             shares.iter().filter_map(|share| Some((self.packing(share.matrix)?.1, share.rows.len()))).collect();
-        let pieces = packings.iter().map(|(packing, _)| packing.pieces()).min().unwrap_or(columns.div_ceil(16));
+        let pieces = self.pieces(shares);
         let describe = |(packing, rows): &(&Packing, usize)| format!("{}[{rows}, {columns}]", packing.dtype());
         let key = Some(packings.iter().map(describe).collect::<Vec<_>>().join(" "))
             .filter(|_| self.blueprint.specializes && !packings.is_empty() && pieces >= THREAD_CHOICES[1]);
         let tuned =
             key.as_ref().and_then(|key| self.shape.tuning.get(key)).filter(|threads| THREAD_CHOICES.contains(threads));
-        let threads = tuned.copied().unwrap_or((pieces / 2).next_power_of_two().clamp(THREAD_CHOICES[0], 128));
+        let threads = tuned.copied().unwrap_or(untuned_threads(pieces));
         (key, threads)
+    }
+
+    /// The fewest that a row of any of these has.
+    pub(super) fn pieces(&self, shares: &[&Share]) -> usize {
+        let packed = shares.iter().filter_map(|share| Some(self.packing(share.matrix)?.1.pieces()));
+        packed.min().unwrap_or(self.graph.width(shares[0].matrix).div_ceil(16))
     }
 
     /// The place and form of a matrix that is a weight.
@@ -239,6 +251,19 @@ impl Lowering<'_> {
         }
     }
 
+    /// Shares of both with the same rows. The two may differ in type, and so in where their banks end.
+    pub(super) fn common_shares(&self, gate: ValueId, up: ValueId) -> Vec<[Share; 2]> {
+        let (mut pairs, ups) = (Vec::new(), self.shares(up));
+        for gate in self.shares(gate) {
+            for up in &ups {
+                let rows = gate.rows.start.max(up.rows.start)..gate.rows.end.min(up.rows.end);
+                let common = |share: &Share| Share { rows: rows.clone(), ..share.clone() };
+                pairs.extend((!rows.is_empty()).then(|| [&gate, up].map(common)));
+            }
+        }
+        pairs
+    }
+
     pub(super) fn read_matrix(&self, kernel: &mut Kernel, name: &str, share: &Share) -> Result<()> {
         match self.packing(share.matrix) {
             Some((place, packing)) => {
@@ -248,6 +273,11 @@ impl Lowering<'_> {
         }
         Ok(())
     }
+}
+
+/// So many that each has about two of the `pieces` that a workgroup reads of a row.
+pub(super) fn untuned_threads(pieces: usize) -> usize {
+    (pieces / 2).next_power_of_two().clamp(THREAD_CHOICES[0], 128)
 }
 
 /// Tells `kernel` the shape of its left side, whose width may be one of a model's sizes.
