@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use hotshoe_graph::{Bindings, Capacity, CausalConv, DeltaRule, Graph, Op, PAGE_TOKENS, Source, StateRun, ValueId};
-use hotshoe_tensor::{Result, bail, ensure, error};
+use hotshoe_tensor::{Result, bail, error};
 
 use crate::stores::need_pages;
 
