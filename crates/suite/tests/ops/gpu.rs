@@ -9,7 +9,10 @@ use std::{
 };
 
 use hotshoe_gpu::{Gpu, Restrictions};
-use hotshoe_graph::{Activation, Binary, KvLayer, Op, PAGE_TOKENS, PagedAttention, Projection, RopePairing, Unary};
+use hotshoe_graph::{
+    Activation, Binary, CausalConv, DeltaRule, Experts, Gating, KvLayer, Op, PAGE_TOKENS, PagedAttention, Pool,
+    Projection, RecurrentLayer, RopePairing, Route, StateRun, Unary, ValueId,
+};
 use hotshoe_runtime::{Activations, GpuSettings, KvCacheType, ReferenceBackend, Settings};
 use hotshoe_tensor::{Backing, DType, ErrorKind, Storage, Tensor};
 
@@ -50,7 +53,7 @@ fn layer() -> Case {
     ]
     .map(|(dtype, rows)| Projection { weight: draft.weight(random_weight(dtype, [rows, WIDTH], random)), bias: None });
     let scale = draft.weight(vector(&random.floats(WIDTH, 0.5)));
-    let state = draft.builder.kv_layer(KvLayer { kv_heads: 4, head_dim: 32, pool: hotshoe_graph::Pool::Full });
+    let state = draft.builder.kv_layer(KvLayer { kv_heads: 4, head_dim: 32, pool: Pool::Full });
     let frequencies = draft.builder.constant((0..12).map(|pair| 0.6f32.powi(pair)).collect()).unwrap();
 
     let builder = &mut draft.builder;
@@ -115,6 +118,153 @@ fn low_rank_factors_may_lie_in_banks() {
     let inputs = [input, base, vector(&[4, -1, 0, 4, 1])];
     let expected = case.on(&ReferenceBackend, &settings).run(&inputs, 5).unwrap();
     assert_close(&case.on(&*devices::on(gpu), &settings).run(&inputs, 5).unwrap(), &expected, 5e-6, "in banks");
+}
+
+/// Five experts of 43 rows that `chosen` picks from, for rows of 64.
+fn mixture(draft: &mut Draft, [input, chosen, weights]: [ValueId; 3], random: &mut Random) -> ValueId {
+    let [gate, up, projection] =
+        [(DType::Q8_0, [215, 64]), (DType::BF16, [215, 64]), (DType::F32, [320, 43])].map(|(dtype, shape)| {
+            Projection {
+                weight: draft.weight(random_weight(dtype, shape, random)),
+                bias: Some(draft.weight(vector(&random.floats(shape[0], 0.5)))),
+            }
+        });
+    let (experts, gating, residual) = (Experts { chosen, count: 5 }, Gating::Plain(Activation::Silu), Some(input));
+    let input = draft.builder.push(Op::RoutedGate { input, experts, gate, up, gating }).unwrap();
+    draft.builder.push(Op::RoutedMatMul { input, experts, projection, weights, residual }).unwrap()
+}
+
+/// Three heads that share one key, and whose steps and strengths are both `gates`.
+fn delta_rule(draft: &mut Draft, [input, gates, states]: [ValueId; 3], [key_dim, value_dim]: [usize; 2]) -> ValueId {
+    let state = draft.builder.recurrent_layer(RecurrentLayer::Matrices { heads: 3, key_dim, value_dim });
+    let [step_biases, rates] = [[0.5f32, -1.0, -9.0], [-0.01, -0.2, -30.0]].map(|all| draft.weight(vector(&all)));
+    let (steps, strengths) = (gates, gates);
+    let op = DeltaRule { input, steps, strengths, step_biases, rates, key_heads: 1, is_tiled: false, states, state };
+    draft.builder.push(Op::DeltaRule(op)).unwrap()
+}
+
+/// The `states` of one run.
+fn run_of(tokens: usize, source: i32, target: i32) -> Tensor {
+    let mut states = [StateRun::CARRIED, StateRun::UNSAVED].repeat(tokens);
+    (states[0], states[2 * tokens - 1]) = (source, target);
+    Tensor::from_vec(states, &[tokens, 2]).unwrap()
+}
+
+/// The most tokens here need the scratch memory twice over, and some choose one expert twice.
+#[test]
+fn banks_may_end_within_an_expert() {
+    let Some(gpu) = open(Some(8 << 10)) else { return };
+    let (mut draft, random, settings) = (Draft::new(), &mut Random(4), Settings::default());
+    let arguments = [draft.matrix(64), draft.states(), draft.matrix(2)];
+    let result = mixture(&mut draft, arguments, random);
+    let case = draft.finish(&[result]);
+    let (mut reference, mut runner) = (case.on(&ReferenceBackend, &settings), case.on(&*devices::on(gpu), &settings));
+    for (tokens, experts) in [(8, 5), (23, 5), (23, 6)] {
+        let chosen = Vec::from_iter((0..2 * tokens).map(|_| random.below(experts) as i32));
+        let [input, weights] = [64, 2].map(|width| matrix(&random.floats(tokens * width, 1.0), width));
+        let inputs = [input, Tensor::from_vec(chosen, &[tokens, 2]).unwrap(), weights];
+        let found = runner.run(&inputs, tokens);
+        if experts == 5 {
+            assert_close(&found.unwrap(), &reference.run(&inputs, tokens).unwrap(), 5e-6, &format!("{tokens} tokens"));
+        } else {
+            assert!(found.unwrap_err().to_string().contains("expert 5 is out of range"));
+        }
+    }
+}
+
+/// A software adapter cuts the long run in two. The small buffers hold four slots of one head.
+#[test]
+fn recurrent_state_outlasts_a_long_run_and_growing_into_banks() {
+    let (Some(whole), Some(split)) = (shared(), open(Some(16 << 10))) else { return };
+    let (mut draft, random, settings) = (Draft::new(), &mut Random(5), Settings::default());
+    let arguments = [draft.matrix(280), draft.matrix(3), draft.states()];
+    let result = delta_rule(&mut draft, arguments, [128, 8]);
+    let case = draft.finish(&[result]);
+    let mut inputs = |tokens: usize, source, target| {
+        let [input, gates] = [280, 3].map(|width| matrix(&random.floats(tokens * width, 2.0), width));
+        [input, gates, run_of(tokens, source, target)]
+    };
+    for (gpu, length, fits) in [(whole, 900, true), (split, 9, false)] {
+        let mut reference = case.on(&ReferenceBackend, &settings);
+        let mut runner = case.on(&*devices::on(gpu), &settings);
+        for (tokens, source, target) in [(length, StateRun::FRESH, 1), (2, 1, 3), (1, 3, 0)] {
+            let inputs = inputs(tokens, source, target);
+            let (found, expected) = (runner.run(&inputs, tokens).unwrap(), reference.run(&inputs, tokens).unwrap());
+            assert_close(&found, &expected, 1e-5, &format!("{tokens} tokens after {length}"));
+        }
+        let refusal = runner.run(&inputs(1, 0, 4), 1).err().map(|error| error.to_string());
+        assert_eq!(refusal.map(|message| message.contains("needs 5 slots")), (!fits).then_some(true));
+    }
+}
+
+/// The full layer's table is long enough to split its attention, and the other's window is a ring of two pages.
+#[test]
+fn a_step_with_experts_slots_and_both_pools_is_one_submission_that_binds_nothing() {
+    let Some(gpu) = open(None) else { return };
+    let (mut draft, random) = (Draft::new(), &mut Random(6));
+    let (input, gates, logits, states) = (draft.matrix(64), draft.matrix(3), draft.matrix(5), draft.states());
+    let (positions, page_starts) = (draft.per_token(), draft.per_token());
+    let mut rows = input;
+    for (pool, window) in [(Pool::Full, None), (Pool::Window, Some(5))] {
+        let (page_table, sinks) = (draft.indices(), Some(draft.weight(vector(&[2.0f32, -1.0]))));
+        let state = draft.builder.kv_layer(KvLayer { kv_heads: 2, head_dim: 32, pool });
+        let (query, entries, scale, cap) = (rows, Some([input, input]), 0.5, Some(3.0));
+        let op =
+            PagedAttention { query, entries, positions, page_starts, page_table, state, scale, window, cap, sinks };
+        rows = draft.builder.push(Op::PagedAttention(op)).unwrap();
+    }
+    let [chosen, weights] =
+        draft.builder.push_many(Op::Route(Route { logits, top: 2, normalizes: true, scales: None })).unwrap();
+    let (input, taps) =
+        (mixture(&mut draft, [rows, chosen, weights], random), draft.weight(matrix(&random.floats(192, 1.0), 64)));
+    let state = draft.builder.recurrent_layer(RecurrentLayer::History { rows: 2, channels: 64 });
+    let input = draft.builder.push(Op::CausalConv(CausalConv { input, taps, states, state })).unwrap();
+    let result = delta_rule(&mut draft, [input, gates, states], [20, 8]);
+
+    let (case, settings) = (draft.finish(&[result]), Settings::default().kv_cache(KvCacheType::Float32));
+    let (mut reference, mut runner) =
+        (case.on(&ReferenceBackend, &settings), case.on(&*devices::on(gpu.clone()), &settings));
+    for position in 0..2 * PAGE_TOKENS as i32 + 8 {
+        let mut inputs = Vec::from([64, 3, 5].map(|width| matrix(&random.floats(width, 1.0), width)));
+        let seen = (position - 4).max(0) / PAGE_TOKENS as i32..=position / PAGE_TOKENS as i32;
+        let ring = (0..3).map(|page| if seen.contains(&page) { page % 2 } else { -1 });
+        inputs.push(run_of(1, if position == 0 { StateRun::FRESH } else { 1 - position % 2 }, position % 2));
+        inputs.extend([vec![position], vec![0], Vec::from_iter(0..16), ring.collect()].map(|list| vector(&list)));
+        let before = gpu.counters();
+        let found = runner.run(&inputs, 1).unwrap();
+        let counted = gpu.counters() - before;
+        assert_close(&found, &reference.run(&inputs, 1).unwrap(), 1e-4, &format!("position {position}"));
+        let work = [counted.submissions, counted.encoded_ahead, counted.waits, counted.bind_groups, counted.buffers];
+        assert!(position < 2 || work == [1, 1, 1, 0, 0], "position {position}: {counted:?}");
+    }
+}
+
+/// Float16 could not tell these logits apart, nor hold the products or their sum.
+#[test]
+fn a_language_model_keeps_its_routing_and_its_arithmetic_in_float32() {
+    let Some(backend) = shared().map(devices::on).filter(|backend| backend.machine().has_float16) else { return };
+    let mut draft = Draft::new();
+    draft.builder.kv_layer(KvLayer { kv_heads: 1, head_dim: 4, pool: Pool::Full });
+    let (input, weight) = (draft.matrix(2), draft.weight(matrix(&[1.0, 0.0, 0.0, 1.0], 2)));
+    let scale = draft.weight(vector(&[1.0f32, 2.0]));
+    let [logits, normed, left] = [(); 3].map(|()| {
+        let projections = vec![Projection { weight, bias: None }];
+        draft.builder.push(Op::MatMul { input, projections, residual: None, activation: None }).unwrap()
+    });
+    let builder = &mut draft.builder;
+    let [_, weights] = builder.push_many(Op::Route(Route { logits, top: 2, normalizes: true, scales: None })).unwrap();
+    let right = builder.push(Op::RmsNorm { input: normed, scale, epsilon: 0.0 }).unwrap();
+    let [sum, product] =
+        [Binary::Add, Binary::Mul].map(|function| builder.push(Op::Binary { function, left, right }).unwrap());
+    let case = draft.finish(&[weights, sum, product]);
+    let mut runner = case.on(&*backend, &Settings::default().activations(Activations::Float16));
+    for row in [[1e5, 1e5 + 1.0], [3e5, 1e3]] {
+        let inputs = [matrix(&row, 2)];
+        let expected = case.on(&ReferenceBackend, &Settings::default()).run(&inputs, 1).unwrap();
+        for (found, expected) in runner.run(&inputs, 1).unwrap().chunks(2).zip(expected.chunks(2)) {
+            assert_close(found, expected, 1e-6, &format!("{row:?}"));
+        }
+    }
 }
 
 #[test]
