@@ -7,7 +7,7 @@ import torch
 import transformers
 from tiny_models import make_model, save_folder
 
-END = "<|end|>"
+END = "<|stop|>"
 TURNS = "{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}(assistant)"
 
 

@@ -74,8 +74,9 @@ def test_which_template_is_used(folder_with, files, in_config, options):
     assert_same(folder_with(files, chat_template=in_config), HI, **options)
 
 
-def test_chat_template_json_is_the_last_resort(folder_with):
-    folder = folder_with({"chat_template.json": '{"chat_template": "json"}'})
+@pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])
+def test_the_template_of_a_processor_is_the_last_resort(folder_with, name):
+    folder = folder_with({"processor_config.json": '{"image_seq_length": 256}', name: '{"chat_template": "json"}'})
     assert hs.Tokenizer.load(folder).render_chat(HI) == "json"
 
 
@@ -149,6 +150,8 @@ def test_a_missing_or_broken_template_fails_only_chat(folder_with, files, in_con
         ([{"role": "user", "content": 7}], {}, r"messages\[0\].content is a number"),
         ([{"role": "user", "content": [{"type": "text"}]}], {}, r"content\[0\].text is null"),
         ([{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}], {}, '"image_url"; only text'),
+        ([{"role": "user", "content": [{"type": "input_audio"}]}], {}, '"input_audio"; only text'),
+        ([{"role": "user", "content": [{"image": "cat.png"}]}], {}, '"image"; only text'),
         (HI, {"tools": ["weather"]}, r"tools\[0\] is a string"),
         (HI, {"template_args": {"messages": []}}, 'cannot set "messages"'),
         (HI, {"chat_template": "{{ raise_exception('Roles must alternate') }}"}, "Roles must alternate"),
@@ -186,6 +189,7 @@ EACH_PART = "{% for part in m.content %}[{{ part.text }}]{% endfor %}"
         (template(arguments="{% if a is mapping %}{{ a }}{% endif %}"), ("", TEXT), ("", OBJECT)),
         (template(arguments="{{ '(' + a + ')' }}"), ("", OBJECT), ("", TEXT)),
         (template(arguments="{{ a if a is string else a | tojson }}"), ("", COMPACT), ("", COMPACT)),
+        (template(arguments="{ {{- a if a is string else a.values() | list -}} }"), ("", TEXT), ("", OBJECT)),
         (template(), (None, TEXT), (None, TEXT)),
         (template("{{ m.content + '.' }}"), (None, TEXT), ("", TEXT)),
         (template("{{ m.content.strip() }}", "{{ a | tojson }}"), (None, TEXT), ("", OBJECT)),

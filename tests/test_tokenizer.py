@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import hotshoe as hs
+import huggingface_hub
 import pytest
 import tokenizers
 import transformers
@@ -96,6 +97,13 @@ def test_smollm2(smollm2):
         assert ours.decode(ids) == text
     texts = awkward_texts(500, ["<|im_start|>", "<|im_end|>"], seed=1)
     assert_same_as_transformers(smollm2, [text for text in texts if not any(map(str.isnumeric, text))])
+
+
+def test_gpt2():
+    folder = huggingface_hub.snapshot_download(
+        "openai-community/gpt2", allow_patterns=["config.json", "tokenizer*.json"]
+    )
+    assert_same_as_transformers(folder, awkward_texts(300, ["<|endoftext|>"]))
 
 
 def test_random_ids_decode_as_in_transformers(smollm2):

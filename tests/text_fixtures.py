@@ -1,10 +1,11 @@
-"""Seeded awkward texts, and tiny vocabularies written as GGUF."""
+"""Seeded awkward texts, tiny vocabularies written as GGUF, and prompts from `transformers`."""
 
 import itertools
 import random
 
 import gguf
 import tokenizers
+from transformers.utils.chat_template_utils import render_jinja_template
 
 FRAGMENTS = [
     *["hello", " world", " the", "Hello", "CamelCase", "ABC", "aaaa", "'s", "'S", "'ll", "'RE", "'", " don't"],
@@ -46,3 +47,12 @@ def write_vocabulary(path, model, tokens, **keys):
 def write_byte_level(path, tokens, merges, pre, **keys):
     merges = [" ".join(merge) for merge in merges]
     return write_vocabulary(path, "gpt2", tokens, token_merges=merges, tokenizer_pre=pre, **keys)
+
+
+def reference_prompt(source, messages, add_generation_prompt=True, template_args=None, tools=None):
+    """What `transformers` renders for a tokenizer that has Llama 2's special tokens."""
+    variables = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", **(template_args or {})}
+    prompts, _ = render_jinja_template(
+        [messages], tools=tools, chat_template=source, add_generation_prompt=add_generation_prompt, **variables
+    )
+    return prompts[0]

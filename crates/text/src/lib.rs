@@ -15,7 +15,8 @@ mod tokenizer;
 
 pub use chat::{ChatOptions, Message, ToolChoice};
 pub use reply::{
-    CallBody, CallFormat, CallStyle, ReasoningFormat, ReasoningStyle, Reply, ReplyFormat, ReplyStream, Tool, ToolCall,
+    CallBody, CallFormat, CallStyle, Kinds, ReasoningFormat, ReasoningStyle, Reply, ReplyFormat, ReplyStream, Tool,
+    ToolCall, harmony, is_label, marker_parts,
 };
 pub use stream::TextStream;
 pub use tokenizer::{EncodeOptions, GgufTokenizer, Tokenizer};

@@ -121,6 +121,27 @@ fn a_folder_names_its_start_and_end_tokens() {
 }
 
 #[test]
+fn a_folder_ends_a_turn_where_its_template_does() {
+    let ends = |special: &[&str], template| {
+        let config = json!({"additional_special_tokens": special, "chat_template": template});
+        let files = [tokenizer_json(json!({"<|im_end|>": 0}), json!([])), ("tokenizer_config.json", config)];
+        folder(&files).unwrap().end_tokens().to_vec()
+    };
+    assert_eq!(ends(&["<|endoftext|>", "<end_of_turn>"], "<end_of_turn><|im_end|>"), [2]);
+    assert_eq!(ends(&["<|end|>"], "<|end|>"), [1]);
+    assert_eq!(ends(&["<|end|>", "<|return|>", "<|call|>"], "<|end|><|return|><|call|>"), [2, 3]);
+}
+
+#[test]
+fn phi3_markers_swallow_the_space_after_them() {
+    let mut metadata = gguf(&[("▁", NORMAL), ("<|user|>", CONTROL)]);
+    metadata.insert("general.architecture", "phi3");
+    metadata.insert("tokenizer.ggml.model", "llama");
+    let ids = Tokenizer::from_gguf(&metadata).unwrap().encode("<|user|>  a", EncodeOptions::default()).unwrap();
+    assert_eq!(ids, [1, 4, 3, 0]);
+}
+
+#[test]
 fn damaged_folders_are_refused() {
     use ErrorKind::{Malformed, NotFound};
     let good = || tokenizer_json(json!({"a": 0}), json!([]));

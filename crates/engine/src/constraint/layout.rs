@@ -1,11 +1,16 @@
 //! The grammar of a whole reply: any reasoning, then the pattern or calls in the model's style.
 
 use hotshoe_tensor::{Result, ensure, error};
-use hotshoe_text::{CallBody, CallFormat, CallStyle, ReasoningFormat, ReplyFormat, Tokenizer};
+use hotshoe_text::{CallBody, CallFormat, CallStyle, ReasoningFormat, ReplyFormat, Tokenizer, Tool};
 use llguidance::{api::GrammarWithLexer, regex_to_lark};
 use serde_json::{Value, json};
 
-use super::{Pattern, schema};
+use super::{
+    Pattern, harmony,
+    lark::{closed_rule, has_special, marker, quoted},
+    notation::{self, Notation},
+    schema,
+};
 
 pub(super) struct Layout {
     /// Lark that refers to the parts by name. Without it, the reply is its one part.
@@ -23,27 +28,38 @@ pub(super) struct Part {
 impl Layout {
     pub fn new(tokenizer: &Tokenizer, pattern: Option<Pattern>, format: &ReplyFormat) -> Result<Self> {
         let mut layout = Self { outline: None, parts: Vec::new() };
-        let (mut answers, mut rules) = (Vec::new(), String::new());
-        if let Some(pattern) = pattern {
-            let text = layout.add(pattern.option().to_owned(), grammar_of(pattern)?);
-            answers.extend(format.calls.as_ref().is_none_or(|calls| !calls.required).then_some(text));
-        }
+        let is_required = format.calls.as_ref().is_some_and(|calls| calls.required);
+        let is_free = pattern.is_none() && !is_required;
+        let text =
+            pattern.map(|pattern| grammar_of(pattern).map(|grammar| layout.add(pattern.option().into(), grammar)));
+        let text = text.transpose()?.filter(|_| !is_required);
+        let mut rules = String::new();
         if let Some(calls) = &format.calls {
-            let is_free = pattern.is_none() && !calls.required;
-            rules += &layout.call_rules(tokenizer, calls, is_free)?;
-            if is_free {
-                rules += &prose_rules(tokenizer, calls.style);
-                answers.push("PROSE? | lead marked".to_owned());
+            rules += &layout.body_rules(tokenizer, calls, is_free)?;
+        }
+
+        if let Some(reasoning) = format.reasoning.filter(|reasoning| reasoning.style.is_harmony()) {
+            let text = text.or_else(|| is_free.then(|| "PROSE".to_owned())).map(|text| format!("final {text}"));
+            let call = format.calls.as_ref().map(|_| if is_free { "remark? body" } else { "body" }.to_owned());
+            rules += &harmony::rules(tokenizer, reasoning.opened, &Vec::from_iter(text.into_iter().chain(call)));
+        } else if format.calls.is_some() || format.reasoning.is_some() {
+            let mut answers = Vec::from_iter(text);
+            if let Some(calls) = &format.calls {
+                rules += &call_rules(tokenizer, calls);
+                if is_free {
+                    rules += &prose_rules(tokenizer, calls.style);
+                    answers.push("PROSE? | lead marked".to_owned());
+                }
+                answers.extend((!is_free || calls.style.bare).then(|| "calls".to_owned()));
             }
-            answers.extend((!is_free || calls.style.bare).then(|| "calls".to_owned()));
+            let mut start = "answer";
+            if let Some(reasoning) = format.reasoning {
+                rules += &reasoning_rules(tokenizer, reasoning);
+                start = if reasoning.opened { "reasoning answer" } else { "(opening reasoning)? answer" };
+            }
+            rules += &format!("start: {start}\nanswer: {}\n", answers.join(" | "));
         }
-        let mut start = "answer";
-        if let Some(reasoning) = format.reasoning {
-            rules += &reasoning_rules(tokenizer, reasoning);
-            start = if reasoning.opened { "reasoning answer" } else { "(opening reasoning)? answer" };
-        }
-        layout.outline = (!rules.is_empty())
-            .then(|| format!("start: {start}\nanswer: {}\n{rules}ANY: /(?s:.*)/\n", answers.join(" | ")));
+        layout.outline = (!rules.is_empty()).then(|| rules + "ANY: /(?s:.*)/\n");
         Ok(layout)
     }
 
@@ -60,54 +76,78 @@ impl Layout {
         format!("@{name}")
     }
 
-    /// The rule `calls`, and `marked` for what follows their first marker. In an answer that `is_free`, only strict
-    /// tools are held to their schemas.
-    fn call_rules(&mut self, tokenizer: &Tokenizer, format: &CallFormat, is_free: bool) -> Result<String> {
-        let style = format.style;
-        let mut bodies = Vec::new();
+    /// The rule `body`, which names one tool and gives its arguments. In an answer that `is_free`, only strict tools
+    /// are held to their schemas.
+    fn body_rules(&mut self, tokenizer: &Tokenizer, format: &CallFormat, is_free: bool) -> Result<String> {
+        let (mut bodies, mut rules) = (Vec::new(), notation::TERMINALS.to_owned());
         for tool in &format.tools {
-            let subject = format!("the schema of the tool {:?}", tool.name);
             let schema = match is_free && !tool.strict {
                 true => json!({"type": "object"}),
                 false => schema::arguments(&tool.parameters),
             };
-            let schema = schema::narrow(&subject, schema)?;
-            let value = self.add(subject, GrammarWithLexer::from_json_schema(schema));
-            // The lexer takes the longest piece and never goes back. Pieces that are longer than JSON's own would
-            // shut out an answer in JSON that starts like a call.
-            let object = |key| {
-                let pieces = ["{", "\"name\"", ": ", &quoted(&tool.name), ", ", &quoted(key), ": "];
-                format!("{} {value} \"}}\"", pieces.map(quoted).join(" "))
-            };
-            bodies.push(match style.body {
-                CallBody::Object { arguments } => object(arguments),
-                CallBody::List => object("arguments"),
-                CallBody::Named { arguments, .. } => {
-                    format!("{} {} {value}", quoted(&tool.name), marker(tokenizer, arguments))
-                }
-            });
+            bodies.push(self.body(tokenizer, format.style, (tool, &schema), &mut rules)?);
         }
-
-        let (open, close, padding) =
-            (marker(tokenizer, style.open), marker(tokenizer, style.close), quoted(style.padding));
-        let more = |rule: &str| match style.separator.filter(|_| format.parallel) {
-            Some(separator) => format!("({} {rule})*", quoted(separator)),
-            None => String::new(),
-        };
-        let call = format!("{padding} body {padding} {close}");
-        let marked = match style.body {
-            // Mistral's tokenizers differ in whether a space comes before the list.
-            CallBody::List => format!(r#"" "? "[" body {} "]" {close}"#, more("body")),
-            _ => format!("{call} {}", more(&format!("{open} {call}"))),
-        };
-        let first = match tokenizer.token_id(style.open) {
-            _ if !style.bare => open,
-            Some(_) => format!("{open}?"),
-            // Where a marker that can be left out is plain text, the model is unlikely to know it.
-            None => String::new(),
-        };
-        Ok(format!("calls: {first} marked\nmarked: {marked}\nbody: {}\n", bodies.join(" | ")))
+        Ok(format!("{rules}body: {}\n", bodies.join(" | ")))
     }
+
+    fn body(
+        &mut self,
+        tokenizer: &Tokenizer,
+        style: &CallStyle,
+        (tool, schema): (&Tool, &Value),
+        rules: &mut String,
+    ) -> Result<String> {
+        let subject = format!("the schema of the tool {:?}", tool.name);
+        // A style that does not use this part has the schema checked by it all the same.
+        let narrow = GrammarWithLexer::from_json_schema(schema::narrow(&subject, schema.clone())?);
+        let value = self.add(subject.clone(), narrow);
+        // The lexer takes the longest piece and never goes back. Pieces that are longer than JSON's own would
+        // shut out an answer in JSON that starts like a call.
+        let object = |key| {
+            let pieces = ["{", "\"name\"", ": ", &quoted(&tool.name), ", ", &quoted(key), ": "];
+            format!("{} {value} \"}}\"", pieces.map(quoted).join(" "))
+        };
+        Ok(match style.body {
+            CallBody::Object { arguments } => object(arguments),
+            CallBody::List => object("arguments"),
+            CallBody::Named { arguments, .. } => {
+                format!("{} {} {value}", quoted(&tool.name), marker(tokenizer, arguments))
+            }
+            CallBody::Addressed => harmony::call(tokenizer, &tool.name, &value)?,
+            CallBody::Tags | CallBody::Braces | CallBody::Python => {
+                let mut json = |mut scalar: Value| {
+                    scalar["x-guidance"] = json!({"whitespace_flexible": false});
+                    self.add(subject.clone(), GrammarWithLexer::from_json_schema(scalar))
+                };
+                Notation::new(tokenizer, style.body, (tool, schema), &mut json, rules).call().map_err(|why| {
+                    error!(InvalidArgument, "{subject} cannot be enforced in the style of {}: {why}", style.name)
+                })?
+            }
+        })
+    }
+}
+
+/// The rule `calls`, and `marked` for what follows their first marker.
+fn call_rules(tokenizer: &Tokenizer, format: &CallFormat) -> String {
+    let style = format.style;
+    let (open, close, padding) = (marker(tokenizer, style.open), marker(tokenizer, style.close), quoted(style.padding));
+    let more = |rule: &str| match style.separator.filter(|_| format.parallel) {
+        Some(separator) => format!("({} {rule})*", quoted(separator)),
+        None => String::new(),
+    };
+    let call = format!("{padding} body {padding} {close}");
+    let marked = match style.body.is_list() {
+        // Mistral's tokenizers differ in whether a space comes before the list.
+        true => format!(r#"" "? "[" body {} "]" {close}"#, more("body")),
+        false => format!("{call} {}", more(&format!("{open} {call}"))),
+    };
+    let first = match tokenizer.token_id(style.open) {
+        _ if !style.bare => open,
+        Some(_) => format!("{open}?"),
+        // Where a marker that can be left out is plain text, the model is unlikely to know it.
+        None => String::new(),
+    };
+    format!("calls: {first} marked\nmarked: {marked}\n")
 }
 
 /// `PROSE`, which is text without a call, and `lead`, which is text up to and including the first call's marker.
@@ -141,27 +181,10 @@ fn grammar_of(pattern: Pattern) -> Result<GrammarWithLexer> {
     })
 }
 
-/// The rules `opening` and `reasoning`. Markers count in their spelling too, because a reply is parsed as text.
+/// The rules `opening` and `reasoning`.
 fn reasoning_rules(tokenizer: &Tokenizer, ReasoningFormat { style, .. }: ReasoningFormat) -> String {
     // A lazy piece ends at its first match, even where a pattern could take the same text and more.
-    let opening = match tokenizer.special_id(style.open) {
-        Some(id) => format!("opening: <[{id}]>"),
-        None => format!("opening[lazy]: {}", quoted(style.open)),
-    };
-    let close = quoted(style.close);
-    let closed = match tokenizer.special_id(style.close) {
-        Some(id) => format!("closed: THOUGHT <[{id}]>\nTHOUGHT: ANY & ~(ANY {close} ANY)"),
-        None => format!("closed[lazy]: ANY {close}"),
-    };
-    format!("{opening}\nreasoning: closed /\\n{{1,2}}/?\n{closed}\n")
-}
-
-/// The Lark for a marker, be it a special token or text.
-fn marker(tokenizer: &Tokenizer, text: &str) -> String {
-    tokenizer.special_id(text).map_or_else(|| quoted(text), |id| format!("<[{id}]>"))
-}
-
-/// `text` as a string of JSON, which is one of Lark as well.
-fn quoted(text: &str) -> String {
-    Value::from(text).to_string()
+    let lazy = if has_special(tokenizer, style.open) { "" } else { "[lazy]" };
+    let (opening, closed) = (marker(tokenizer, style.open), closed_rule(tokenizer, style.close));
+    format!("opening{lazy}: {opening}\nreasoning: closed /\\n{{1,2}}/?\n{closed}")
 }

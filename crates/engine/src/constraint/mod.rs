@@ -1,8 +1,13 @@
 //! Holds a reply to a JSON schema, a regular expression, a grammar or a choice of tool, by `llguidance`.
 
+mod choices;
+mod harmony;
+mod lark;
 mod layout;
 mod matcher;
+mod notation;
 mod schema;
+mod strings;
 #[cfg(test)]
 mod tests;
 mod vocabulary;

@@ -6,8 +6,17 @@ use serde_json::{Map, Value, json};
 
 use super::*;
 
-const MARKERS: [&str; 7] =
-    ["<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"];
+#[rustfmt::skip]
+const MARKERS: [&str; 19] = [
+    "<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>", "<|channel>",
+    "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>", "<|tool_call_start|>", "<|tool_call_end|>", "<|start|>",
+    "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>",
+];
+/// What a template has that asks for each of these styles.
+const TAGS: &str = "<tool_call><function=<parameter=";
+const GEMMA: &str = "<|tool_call>call:";
+const PYTHON: &str = "<|tool_call_start|>";
+const HARMONY: &str = "{# <|channel|>analysis<|message|> functions. #}";
 const SPACE: u32 = 256;
 const SPACE_A: u32 = 258;
 /// An ordinary token that the model ends with, and the special one.
@@ -47,7 +56,17 @@ fn plain(pattern: Pattern) -> Result<Matcher> {
 /// `f` is strict, and `fg` is not.
 fn chat(tokenizer: &Tokenizer, template: &str, choice: ToolChoice, pattern: Option<Pattern>) -> Result<Matcher> {
     let x = json!({"properties": {"x": {"$ref": "#/$defs/X"}}, "required": ["x"], "$defs": {"X": {"type": "integer"}}});
-    let tools = json!([{"name": "f", "parameters": x, "strict": true}, {"name": "fg"}]);
+    with_parameters(tokenizer, template, choice, pattern, x)
+}
+
+fn with_parameters(
+    tokenizer: &Tokenizer,
+    template: &str,
+    choice: ToolChoice,
+    pattern: Option<Pattern>,
+    parameters: Value,
+) -> Result<Matcher> {
+    let tools = json!([{"name": "f", "parameters": parameters, "strict": true}, {"name": "fg"}]);
     let options = ChatOptions::default().chat_template(format!("{{{{ tools }}}}{template}")).tool_choice(choice);
     let (_, format) = tokenizer.prepare_chat(&[Message::user("Hi")], &options.tools_json(&tools.to_string())?)?;
     Constraints::new(tokenizer, LOGITS, &ENDS).matcher(pattern, &format).map(Option::unwrap)
@@ -163,6 +182,118 @@ fn a_required_or_strict_call_is_in_the_style_of_the_model() {
         check(&tokenizer, &matcher, &[&format!("hm</think>\n\n{two}")], &[&two]);
         let matcher = chat(&tokenizer, "<tool_call><think>", ToolChoice::Auto, None).unwrap();
         check(&tokenizer, &matcher, &[&format!("hm</think>\n\n{two}"), "hm</think>\n\nNo."], &["hm"]);
+    }
+}
+
+/// A call in one of the three styles that are not JSON. For Gemma 4, a backtick stands for its quote.
+fn written(template: &str, name: &str, pairs: &[(&str, &str)]) -> String {
+    let join = |pair: fn(&(&str, &str)) -> String, comma| Vec::from_iter(pairs.iter().map(pair)).join(comma);
+    match template {
+        TAGS => {
+            let pairs = join(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n"), "");
+            format!("<tool_call>\n<function={name}>\n{pairs}</function>\n</tool_call>")
+        }
+        GEMMA => {
+            let pairs = join(|(key, value)| format!("{key}:{value}"), ",").replace('`', "<|\"|>");
+            format!("<|tool_call>call:{name}{{{pairs}}}<tool_call|>")
+        }
+        _ => format!(
+            "<|tool_call_start|>[{name}({})]<|tool_call_end|>",
+            join(|(key, value)| format!("{key}={value}"), ", ")
+        ),
+    }
+}
+
+#[test]
+fn a_call_that_is_not_json_is_required_or_strict_too() {
+    for tokenizer in KINDS.map(tokenizer) {
+        for template in [TAGS, GEMMA, PYTHON] {
+            let call = |name, pairs: &[_]| written(template, name, pairs);
+            let (f, fg, wrong) = (call("f", &[("x", "12")]), call("fg", &[]), call("f", &[("x", "true")]));
+            let loose = call("fg", &[("x", "[1.5, None]"), ("y z", "{}")]);
+            let matcher = |choice| chat(&tokenizer, template, choice, None).unwrap();
+            let bad = [&wrong, &loose, &call("f", &[]), &call("f", &[("x", "1"), ("x", "1")]), &call("g", &[]), ""];
+            check(&tokenizer, &matcher(ToolChoice::Required), &[&f, &fg], &bad);
+            check(&tokenizer, &matcher(ToolChoice::Auto), &[&format!("a <{f}"), &loose, "a"], &[&wrong]);
+        }
+        let matcher = chat(&tokenizer, "{# <channel|> #}", ToolChoice::None, Some(Pattern::Regex("1"))).unwrap();
+        check(&tokenizer, &matcher, &["1", "<|channel>thought\nhm\n<channel|>1"], &["<|channel>thought\nhm"]);
+    }
+}
+
+#[test]
+fn a_schema_is_enforced_in_each_notation() {
+    let list = json!({"type": "array", "prefixItems": [{"const": 1}], "items": {"type": "null"}, "minItems": 2, "maxItems": 3});
+    let map = json!({"type": "object", "properties": {"b": {"const": 1}, "a": {"const": 2}}, "additionalProperties": {"type": "null"}});
+    let either = json!({"type": ["string", "integer", "null"], "maxLength": 2, "minimum": 10});
+    #[rustfmt::skip]
+    let cases: [(&str, Value, &[&str], &[&str]); 15] = [
+        (TAGS, json!({"type": "string"}), &["", "a\n</p>\n", "12", "None"], &["a</parameter>b"]),
+        (TAGS, json!({"type": "string", "pattern": r"\d/", "maxLength": 4}), &["a1/b"], &["a", "aa1/b"]),
+        (TAGS, json!({"type": "string", "format": "date-time"}), &["2024-02-29T10:00:00Z"], &["2024-02-30T10:00:00Z"]),
+        (TAGS, either.clone(), &["ab", "No", "None", "null", "123"], &["abc", "5"]),
+        (TAGS, json!({"enum": ["a", "ab", true, 3]}), &["a", "ab", "True", "3"], &["b", "false", "\"a\""]),
+        (TAGS, json!({"type": "array", "items": {"type": "string"}}), &[r#"["</p>", "\n"]"#], &["[1]"]),
+        (GEMMA, json!({"type": "string"}), &["``", "`a\"<|\n`"], &["\"a\"", "`a`b`"]),
+        (GEMMA, json!({"type": "string", "pattern": "^a|b$", "minLength": 1}), &["`a`", "`b`"], &["`ba`", "``"]),
+        (GEMMA, either.clone(), &["`5`", "null", "10"], &["5", "`abc`"]),
+        (GEMMA, map.clone(), &["{}", "{a:2,b:1}", "{b:1,ab:null,c:null}"], &["{b:1,a:2}", "{a:null}", "{,b:1}", "{c:1}"]),
+        (GEMMA, json!({"const": {"a,": ["b"]}}), &["{`a,`:[`b`]}"], &["{}"]),
+        (PYTHON, either, &["\"5\"", "None", "10"], &["5", "\"abc\""]),
+        (PYTHON, map, &[r#"{"b": 1, "a":2, "c": None}"#], &[r#"{"a": None}"#]),
+        (PYTHON, list, &["[1, None]", "[1,null,None]"], &["[1]", "[None, None]", "[1, None, None, None]"]),
+        (PYTHON, json!({"type": ["string", "array"], "items": {"$ref": "#/properties/x"}}), &[r#"['a\'', [["b"]]]"#], &["[1]"]),
+    ];
+    for tokenizer in KINDS.map(tokenizer) {
+        for (template, schema, good, bad) in &cases {
+            let parameters = json!({"properties": {"x": schema}});
+            let matcher = with_parameters(&tokenizer, template, ToolChoice::Required, None, parameters).unwrap();
+            let call = |value: &str| written(template, "f", &[("x", value)]);
+            good.iter().for_each(|value| check(&tokenizer, &matcher, &[&call(value)], &[]));
+            bad.iter().for_each(|value| check(&tokenizer, &matcher, &[], &[&call(value)]));
+        }
+    }
+    let doubling = Value::from_iter((0..40).map(|n| {
+        let next = json!({"$ref": format!("#/$defs/{}", n + 1)});
+        (n.to_string(), if n < 39 { json!({"anyOf": [next, next]}) } else { json!({}) })
+    }));
+    for (template, parameters, words) in [
+        (GEMMA, json!({"patternProperties": {"a": {}}}), "style of Gemma 4: the keyword patternProperties"),
+        (TAGS, json!({"properties": {"x": {"type": "string", "format": "ipv6"}}}), r#"the format "ipv6""#),
+        (PYTHON, json!({"properties": {"a=b": {}}}), r#"the key "a=b""#),
+        (PYTHON, json!({"allOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}), "several of the parts"),
+        (PYTHON, json!({"properties": {"x": {"uniqueItems": true}}}), "uniqueItems"),
+        (TAGS, json!({"properties": {"x": {"oneOf": [{"type": "integer"}, {"type": "number"}]}}}), "oneOf"),
+        (GEMMA, json!({"$ref": "#/$defs/0", "$defs": doubling}), "too many ways"),
+    ] {
+        let error = with_parameters(&tokenizer(None), template, ToolChoice::Required, None, parameters).err();
+        let error = error.unwrap_or_else(|| panic!("no error has {words}")).to_string();
+        assert!(error.contains(r#"the tool "f" cannot be enforced"#) && error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_reply_of_messages_is_constrained_after_its_reasoning() {
+    let next = "<|end|><|start|>assistant";
+    let thought = format!("<|channel|>analysis<|message|>hm <{next}");
+    let call = |name, json| format!("<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{json}");
+    let (f, wrong) = (call("f", r#"{"x": 1}"#), call("f", r#"{"x": true}"#));
+    let fg = " to=functions.fg<|channel|>commentary json<|message|>{}";
+    let (one, two) = ("<|channel|>final<|message|>1", "<|channel|>final<|message|>2");
+    for tokenizer in KINDS.map(tokenizer) {
+        let matcher = |choice, pattern| chat(&tokenizer, HARMONY, choice, pattern).unwrap();
+        let [then_f, then_one, then_two] = [f.as_str(), one, two].map(|answer| format!("{thought}{answer}"));
+        check(&tokenizer, &matcher(ToolChoice::Required, None), &[&f, fg, &then_f], &[&wrong, one, &thought]);
+        let pattern = Some(Pattern::Regex("1"));
+        check(&tokenizer, &matcher(ToolChoice::None, pattern), &[one, &then_one], &[&then_two, &f, "1"]);
+        check(&tokenizer, &matcher(ToolChoice::Auto, pattern), &[&then_one, &then_f], &[two]);
+        let remark = format!("<|channel|>commentary<|message|>So.{next}{f}");
+        check(
+            &tokenizer,
+            &matcher(ToolChoice::Auto, None),
+            &[&then_two, &remark],
+            &[&wrong, &format!("{one}{next}{wrong}")],
+        );
     }
 }
 

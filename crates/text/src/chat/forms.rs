@@ -65,7 +65,9 @@ fn with_markers(message: &Object) -> Object {
 
 fn whole_markers(prompt: &str) -> usize {
     let arguments = prompt.split(ARGUMENT_MARKER).skip(1).filter(|after| !after.starts_with('\\'));
-    prompt.matches(TEXT_MARKER).count() + arguments.count()
+    // A template that writes the braces of an object itself doubles those of JSON text.
+    let doubled = prompt.matches(&format!(r#"{{{{"name":"{ARGUMENT_MARKER}"}}}}"#)).count();
+    prompt.matches(TEXT_MARKER).count() + arguments.count() - doubled
 }
 
 fn fill_in_content(message: &mut Object) -> bool {
@@ -109,7 +111,7 @@ fn arguments_of(message: &mut Object) -> impl Iterator<Item = &mut Value> {
 }
 
 /// The object that `arguments` holds as JSON text. Clients send an empty string for a call without arguments.
-fn parsed(arguments: &Value) -> Option<Object> {
+pub(super) fn parsed(arguments: &Value) -> Option<Object> {
     let text = arguments.as_str()?;
     if text.is_empty() { Some(Object::new()) } else { serde_json::from_str(text).ok() }
 }

@@ -9,7 +9,11 @@ use super::{Object, describe, parse_json};
 const REASONING_KEYS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
 /// The types of content part that no text model can take in.
-const MEDIA: [&str; 8] = ["image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file"];
+#[rustfmt::skip]
+const MEDIA: [&str; 11] = [
+    "image", "image_url", "input_image", "audio", "audio_url", "input_audio", "video", "video_url", "input_video",
+    "file", "input_file",
+];
 
 /// One turn of a conversation, in the shape of OpenAI's chat messages.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +40,8 @@ impl Message {
         Self::new("assistant", text)
     }
 
-    /// Reads a JSON list of messages. Every key reaches the template, but a null one counts as absent.
-    /// `content` is a string or a list of parts.
+    /// Reads a JSON list of messages. Every key reaches the template, but a null one counts as absent,
+    /// as does an empty list of `tool_calls`. `content` is a string or a list of parts.
     pub fn list_from_json(json: &str) -> Result<Vec<Self>> {
         match parse_json("messages", json)? {
             Value::Array(messages) => (messages.into_iter().enumerate())
@@ -57,7 +61,8 @@ impl Message {
             bail!(InvalidArgument, "{name} is {}; it must be an object with a role and content", describe(&message));
         };
         let has_content_key = fields.contains_key("content");
-        fields.retain(|_, value| !value.is_null());
+        let is_empty_list = |value: &Value| value.as_array().is_some_and(Vec::is_empty);
+        fields.retain(|key, value| !(value.is_null() || key == "tool_calls" && is_empty_list(value)));
         match fields.get("role") {
             Some(Value::String(_)) => {}
             Some(other) => bail!(InvalidArgument, "{name}.role is {}; it must be a string", describe(other)),
@@ -90,6 +95,10 @@ fn check_parts(parts: &[Value], name: &str) -> Result<()> {
             Unsupported,
             "{name}.content[{index}] has type {kind:?}; only text is supported"
         );
+        // Some templates know a part by its keys, whatever its type.
+        if let Some(key) = MEDIA.iter().find(|&&key| !part[key].is_null()) {
+            bail!(Unsupported, "{name}.content[{index}] has the key {key:?}; only text is supported");
+        }
         let (has_text, found) = (kind != "text" || part["text"].is_string(), describe(&part["text"]));
         ensure!(has_text, InvalidArgument, "{name}.content[{index}].text is {found}; it must be a string");
     }

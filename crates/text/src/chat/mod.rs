@@ -1,6 +1,7 @@
 //! Conversations to prompts, through a model's Jinja chat template, byte for byte as in `transformers`.
 
 mod forms;
+mod gaps;
 mod jinja;
 mod message;
 mod program;

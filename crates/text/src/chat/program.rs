@@ -18,6 +18,8 @@ use super::python::{self, MAX_DEPTH, invalid};
 const SNAPSHOT: &str = "<snapshot>";
 const SNAPSHOT_NAMESPACE: &str = "<snapshot namespace>";
 const CONCATENATE: &str = "<concatenate>";
+const ESCAPE_OPERANDS: &str = "<escape operands>";
+const MARK_SAFE: &str = "<mark safe>";
 
 /// Filters that give back no more than they were given. Templates use them on the whole conversation in loops.
 const SELECTING_FILTERS: [&str; 8] =
@@ -30,6 +32,11 @@ pub(super) fn run(mut environment: Environment<'static>, source: &str, variables
     });
     environment.add_function(CONCATENATE, |state: &State, left: &Value, right: &Value| {
         Ok(python::str(state, left)? + &python::str(state, right)?)
+    });
+    environment.add_function(ESCAPE_OPERANDS, escape_operands);
+    environment.add_function(MARK_SAFE, |is_safe: bool, sum: Value| match sum.as_str() {
+        Some(text) if is_safe => Value::from_safe_string(text.to_owned()),
+        _ => sum,
     });
 
     let source = prepare(&environment, source)?;
@@ -63,7 +70,9 @@ fn prepare(environment: &Environment, source: &str) -> Result<String, Error> {
 /// Puts each instruction's [`replacement`] in its place, keeping jumps and line numbers right.
 fn amend<'a>(original: &Instructions<'a>) -> Instructions<'a> {
     use Instruction::*;
-    let groups: Vec<_> = (0..).map_while(|index| original.get(index)).map(replacement).collect();
+    let instructions = || (0..).map_while(|index| original.get(index));
+    let has_markup = instructions().any(|instruction| matches!(instruction, ApplyFilter("safe" | "e" | "escape", ..)));
+    let groups: Vec<_> = instructions().map(|instruction| replacement(instruction, has_markup)).collect();
     let mut new_index = vec![0];
     new_index.extend(groups.iter().scan(0, |end, group| {
         *end += group.len() as u32;
@@ -88,12 +97,21 @@ fn amend<'a>(original: &Instructions<'a>) -> Instructions<'a> {
     amended
 }
 
-fn replacement<'a>(instruction: &Instruction<'a>) -> Vec<Instruction<'a>> {
+fn replacement<'a>(instruction: &Instruction<'a>, has_markup: bool) -> Vec<Instruction<'a>> {
     use Instruction::*;
     let (same, snapshot) = (instruction.clone(), CallFunction(SNAPSHOT, Some(1)));
     match instruction {
         // The engine's `~` spells some numbers unlike Python.
         StringConcat => vec![CallFunction(CONCATENATE, Some(2))],
+        Add if has_markup => {
+            vec![
+                CallFunction(ESCAPE_OPERANDS, Some(2)),
+                UnpackList(3),
+                same,
+                CallFunction(MARK_SAFE, Some(2)),
+                snapshot,
+            ]
+        }
         // The value lies under the namespace on the stack. Copying it rules out a namespace that holds itself.
         SetAttr(_) => vec![Swap, snapshot, Swap, same],
         CallFunction("namespace", _) => vec![same, CallFunction(SNAPSHOT_NAMESPACE, Some(1))],
@@ -104,6 +122,21 @@ fn replacement<'a>(instruction: &Instruction<'a>) -> Vec<Instruction<'a>> {
         ApplyFilter(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => vec![same, snapshot],
         _ => vec![same],
     }
+}
+
+/// In Jinja, text that is added to a `safe` string is escaped for HTML, and the sum is safe. Gives the operands and
+/// whether that applies, in the order that unpacks to leave the right operand on top of the stack.
+fn escape_operands(state: &State, left: Value, right: Value) -> Result<Vec<Value>, Error> {
+    let is_safe = left.is_safe() || right.is_safe();
+    let escape = |operand: Value| match operand.as_str() {
+        Some(text) if is_safe && !operand.is_safe() => {
+            let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&#34;")];
+            state.consume_fuel(text.len() as u64 / 8)?;
+            Ok(entities.iter().fold(text.to_owned(), |text, (sign, entity)| text.replace(*sign, entity)).into())
+        }
+        _ => Ok::<_, Error>(operand),
+    };
+    Ok(vec![escape(right)?, escape(left)?, is_safe.into()])
 }
 
 /// A copy of `value` in plain lists and dicts, paid for in full and at most [`MAX_DEPTH`] deep.

@@ -6,7 +6,7 @@ use hotshoe_params::{Metadata, read_json, read_text};
 use hotshoe_tensor::{ErrorKind, Result, bail, ensure, error};
 use serde_json::Value;
 
-use super::{ChatOptions, Message, Object, describe, forms::best_form, jinja::Template};
+use super::{ChatOptions, Message, Object, describe, forms::best_form, gaps, jinja::Template};
 
 const DEFAULT: &str = "default";
 const TOOL_USE: &str = "tool_use";
@@ -23,15 +23,12 @@ pub(crate) struct Templates {
 }
 
 impl Templates {
-    /// Takes the first there is of: the `.jinja` files, the tokenizer config's entry, `chat_template.json`.
+    /// Takes the first there is of: the `.jinja` files, the tokenizer config's entry, a processor's entry.
     pub fn from_folder(folder: &Path, in_config: Option<&Value>, special_tokens: Vec<(String, String)>) -> Self {
         let by_name = read_jinja_files(folder).and_then(|files| match in_config {
             _ if !files.is_empty() => Ok(files),
             Some(entry) => parse_entry(entry, &folder.join("tokenizer_config.json")),
-            None => {
-                let path = folder.join("chat_template.json");
-                if_present(read_json(&path))?.map_or(Ok(files), |file| parse_entry(&file["chat_template"], &path))
-            }
+            None => read_processor_entry(folder),
         });
         Self { by_name, special_tokens }
     }
@@ -56,6 +53,11 @@ impl Templates {
     /// The text of a variable such as `bos_token`.
     pub fn special_token(&self, variable: &str) -> Option<&str> {
         self.special_tokens.iter().find(|(name, _)| name == variable).map(|(_, text)| text.as_str())
+    }
+
+    /// Whether the source of any of them has `text`.
+    pub fn mention(&self, text: &str) -> bool {
+        self.by_name.iter().flat_map(ByName::values).any(|template| template.source.contains(text))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,9 +94,12 @@ impl Templates {
         variables.insert("add_generation_prompt".into(), options.add_generation_prompt.into());
         variables.extend(options.template_args.clone());
 
-        let messages = messages.iter().map(|message| message.0.clone()).collect();
+        let mut messages = messages.iter().map(|message| message.0.clone()).collect();
+        gaps::offer_tools(&template.source, tools.unwrap_or_default(), &mut messages, &mut variables);
+        let messages = gaps::replay_calls(&template.source, messages)?;
         let messages = best_form(messages, |trial| template.render(trial, &variables).ok());
-        template.render(&messages, &variables)
+        let prompt = template.render(&messages, &variables)?;
+        Ok(if options.add_generation_prompt { gaps::open_turn(prompt) } else { prompt })
     }
 
     fn choose(&self, has_tools: bool) -> Result<&Template> {
@@ -123,6 +128,17 @@ fn read_jinja_files(folder: &Path) -> Result<ByName> {
         by_name.extend(if_present(read_text(&path))?.map(|source| (name, Template::new(path.display(), &source))));
     }
     Ok(by_name)
+}
+
+/// A multimodal checkpoint may keep its template with its processor alone.
+fn read_processor_entry(folder: &Path) -> Result<ByName> {
+    let path = folder.join("chat_template.json");
+    if let Some(file) = if_present(read_json(&path))? {
+        return parse_entry(&file["chat_template"], &path);
+    }
+    let path = folder.join("processor_config.json");
+    let config = if_present(read_json(&path))?.filter(|config| !config["chat_template"].is_null());
+    config.map_or(Ok(ByName::new()), |config| parse_entry(&config["chat_template"], &path))
 }
 
 /// Reads a `chat_template` entry: one template, an object of them by name, or a list of `{name, template}`.

@@ -4,12 +4,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    format::Tool,
-    styles::{CallBody, CallStyle},
+    format::{CallFormat, Tool},
+    notations,
+    styles::CallBody,
 };
 
 /// Four times what OpenAI allows. Anything longer is prose, and is not held back.
-const MAX_NAME_BYTES: usize = 256;
+pub(super) const MAX_NAME_BYTES: usize = 256;
 
 /// Why a text does not start with a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub(super) enum Miss {
 }
 
 /// What was read, and the text after it.
-type Read<'a, T> = Result<(T, &'a str), Miss>;
+pub(super) type Read<'a, T> = Result<(T, &'a str), Miss>;
 
 pub(super) struct Call {
     pub name: String,
@@ -37,17 +38,24 @@ struct Written<'a> {
 
 /// Reads what follows the opening marker. `ended` says that the model chose to write no more, which makes up for a
 /// closing marker.
-pub(super) fn read_marked<'a>(style: &CallStyle, text: &'a str, ended: bool) -> Read<'a, Vec<Call>> {
+pub(super) fn read_marked<'a>(format: &CallFormat, text: &'a str, ended: bool) -> Read<'a, Vec<Call>> {
+    let style = format.style;
+    let alone = |(call, rest)| (vec![call], rest);
     let (calls, rest) = match style.body {
-        CallBody::Object { .. } => {
-            let (object, rest) = json(text, "{")?;
-            (vec![call(parse(object)?)?], rest)
-        }
-        CallBody::List => {
+        CallBody::List if after(text, "{").is_err() => {
             let (list, rest) = json(text, "[")?;
             let objects: Vec<&RawValue> = parse(list)?;
             (objects.iter().map(|object| call(parse(json(object.get(), "{")?.0)?)).collect::<Result<_, _>>()?, rest)
         }
+        CallBody::Object { .. } | CallBody::List => {
+            let (object, rest) = json(text, "{")?;
+            (vec![call(parse(object)?)?], rest)
+        }
+        CallBody::Tags => alone(notations::tags(&format.tools, text)?),
+        CallBody::Braces => alone(notations::braces(text)?),
+        CallBody::Python => notations::python(text)?,
+        // Such a call is read with the header of its message.
+        CallBody::Addressed => return Err(Miss::Never),
         CallBody::Named { id, arguments } => {
             let (name, mut rest) = word(text.trim_start())?;
             match after(rest, id) {
@@ -110,7 +118,7 @@ fn word(text: &str) -> Read<'_, &str> {
 }
 
 /// The JSON object or list that opens with `bracket`.
-fn json<'a>(text: &'a str, bracket: &str) -> Read<'a, &'a str> {
+pub(super) fn json<'a>(text: &'a str, bracket: &str) -> Read<'a, &'a str> {
     after(text, bracket)?;
     let text = text.trim_start();
     // serde_json calls a number that stops at one of these invalid, not incomplete.

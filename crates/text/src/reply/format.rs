@@ -5,7 +5,10 @@ use std::sync::Arc;
 use hotshoe_tensor::{Result, bail, ensure, error};
 use serde_json::Value;
 
-use super::styles::{CALL_STYLES, CallStyle, REASONING_STYLES, ReasoningStyle};
+use super::{
+    harmony,
+    styles::{CALL_STYLES, CallBody, CallStyle, REASONING_STYLES, ReasoningStyle, marker_parts},
+};
 use crate::{ChatOptions, Message, Tokenizer, ToolChoice};
 
 /// The parts that a reply may have besides its text. The default has none, which suits a plain prompt.
@@ -79,6 +82,13 @@ impl Tokenizer {
                  pass one that does as chat_template, or set tool_choice to \"none\" to get calls as text"
             )
         })?;
+        ensure!(
+            (style.body == CallBody::Addressed) == reasoning.is_some_and(|reasoning| reasoning.style.is_harmony()),
+            InvalidArgument,
+            "tools were given, but the prompt and its channels leave no way to call one in the style of {}; \
+             set tool_choice to \"none\"",
+            style.name
+        );
         let required = options.tool_choice != ToolChoice::Auto;
         let parallel = options.parallel_tool_calls && !matches!(options.tool_choice, ToolChoice::Function(_));
         Ok((prompt, ReplyFormat { reasoning, calls: Some(Arc::new(CallFormat { style, tools, required, parallel })) }))
@@ -99,7 +109,9 @@ impl Tokenizer {
 impl ReplyFormat {
     pub(super) fn markers(&self) -> impl Iterator<Item = &'static str> {
         let reasoning = self.reasoning.iter().flat_map(|reasoning| [reasoning.style.open, reasoning.style.close]);
-        reasoning.chain(self.calls.iter().flat_map(|calls| calls.style.markers()))
+        let harmony = self.reasoning.iter().filter(|reasoning| reasoning.style.is_harmony());
+        let calls = self.calls.iter().flat_map(|calls| calls.style.markers());
+        reasoning.flat_map(marker_parts).chain(harmony.flat_map(|_| harmony::MARKERS)).chain(calls)
     }
 }
 

@@ -2,6 +2,10 @@
 
 mod call;
 mod format;
+pub mod harmony;
+mod kinds;
+mod literal;
+mod notations;
 mod parser;
 mod styles;
 #[cfg(test)]
@@ -12,7 +16,9 @@ use hotshoe_tensor::Result;
 use self::parser::{Parser, Rest};
 pub use self::{
     format::{CallFormat, ReasoningFormat, ReplyFormat, Tool},
-    styles::{CallBody, CallStyle, ReasoningStyle},
+    kinds::Kinds,
+    literal::is_label,
+    styles::{CallBody, CallStyle, ReasoningStyle, marker_parts},
 };
 use crate::TextStream;
 
@@ -26,7 +32,7 @@ pub struct ToolCall {
     pub id: String,
     /// The name of the tool.
     pub name: String,
-    /// A JSON object, as the model wrote it.
+    /// A JSON object: as the model wrote it, if its style is JSON.
     pub arguments: String,
 }
 

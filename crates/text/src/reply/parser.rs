@@ -5,7 +5,8 @@ use std::{mem, sync::Arc};
 
 use super::{
     CallFormat, ReasoningFormat, Reply, ReplyFormat, ToolCall,
-    call::{Call, Miss, after, read_bare, read_marked},
+    call::{Call, Miss, after, json, read_bare, read_marked},
+    harmony::{self, Header},
 };
 
 /// Templates set reasoning apart with these, and put them back when it is replayed.
@@ -29,6 +30,13 @@ enum Part {
         close: &'static str,
     },
     Answer,
+    /// Before a message of [`harmony`].
+    Header,
+    /// Within one.
+    Message {
+        is_reasoning: bool,
+        is_new: bool,
+    },
     /// The one call that was allowed has been made.
     Done,
 }
@@ -42,6 +50,8 @@ pub(super) struct Parser {
     after_marker: bool,
     /// No text has been given out since the start of the answer or its latest call.
     at_boundary: bool,
+    /// Messages of [`harmony`] have given text, and reasoning.
+    has_given: [bool; 2],
     call_count: usize,
     /// A hash of the prompt and the calls so far.
     history: u64,
@@ -52,10 +62,16 @@ impl Parser {
         let hashed = if format.calls.is_some() { prompt } else { &[] };
         Self {
             calls: format.calls.clone(),
-            part: format.reasoning.map_or(Part::Answer, Part::Start),
+            part: match format.reasoning {
+                None => Part::Answer,
+                Some(reasoning) if !reasoning.style.is_harmony() => Part::Start(reasoning),
+                Some(ReasoningFormat { opened: true, .. }) => Part::Message { is_reasoning: true, is_new: true },
+                Some(_) => Part::Header,
+            },
             held: String::new(),
             after_marker: false,
             at_boundary: true,
+            has_given: [false; 2],
             call_count: 0,
             history: hashed.iter().fold(0, |hash, &token| mix(hash, token)),
         }
@@ -78,6 +94,10 @@ impl Parser {
                 Part::Start(reasoning) => self.start(reasoning, &mut text, rest),
                 Part::Reasoning { close } => self.reasoning(close, &mut text, rest, &mut reply),
                 Part::Answer => self.answer(&mut text, rest, &mut reply),
+                Part::Header => self.header(&mut text, rest, &mut reply),
+                Part::Message { is_reasoning, is_new } => {
+                    self.message(is_reasoning, is_new, &mut text, rest, &mut reply)
+                }
                 Part::Done => return reply,
             };
             if !goes_on {
@@ -88,7 +108,7 @@ impl Parser {
         }
     }
 
-    // Each of these three takes what it can from the front of `text`, and says whether to go on with what is left.
+    // Each of these five takes what it can from the front of `text`, and says whether to go on with what is left.
 
     fn start(&mut self, ReasoningFormat { style, opened }: ReasoningFormat, text: &mut &str, rest: Rest) -> bool {
         let inside = after(text, style.open);
@@ -141,7 +161,7 @@ impl Parser {
             return false;
         };
         self.add_text(take(text, before.trim_end().len()), reply);
-        match read_marked(style, body, rest == Rest::Ended) {
+        match read_marked(&format, body, rest == Rest::Ended) {
             Ok((calls, left)) => {
                 *text = left;
                 self.add_calls(calls, format.parallel, reply);
@@ -150,6 +170,53 @@ impl Parser {
             Err(_) => self.add_text(take(text, text.len() - body.len()), reply),
         }
         true
+    }
+
+    fn header(&mut self, text: &mut &str, rest: Rest, reply: &mut Reply) -> bool {
+        // The JSON of a call ends before its message does.
+        match after(text, harmony::END) {
+            Ok(left) => {
+                *text = left;
+                return true;
+            }
+            Err(Miss::Incomplete) if rest == Rest::MayFollow => return false,
+            Err(_) => {}
+        }
+        let mut is_reasoning = false;
+        match harmony::read_header(text) {
+            Err(Miss::Incomplete) if rest == Rest::MayFollow || harmony::says_nothing(text) => return false,
+            Err(_) => {}
+            Ok((Header::Text, body)) => *text = body,
+            Ok((Header::Reasoning, body)) => (*text, is_reasoning) = (body, true),
+            Ok((Header::Call { name }, body)) => match (self.calls.clone(), json(body, "{")) {
+                (Some(format), Ok((arguments, left))) => {
+                    *text = left;
+                    let call = Call { name: name.to_owned(), arguments: arguments.to_owned() };
+                    self.add_calls(vec![call], format.parallel, reply);
+                    return true;
+                }
+                (Some(_), Err(Miss::Incomplete)) if rest == Rest::MayFollow => return false,
+                _ => {}
+            },
+        }
+        self.part = Part::Message { is_reasoning, is_new: true };
+        true
+    }
+
+    fn message(&mut self, is_reasoning: bool, is_new: bool, text: &mut &str, rest: Rest, reply: &mut Reply) -> bool {
+        let end = text.find(harmony::END);
+        let certain = if rest == Rest::MayFollow { before_start_of(harmony::END, text) } else { *text };
+        let content = take(text, end.unwrap_or(certain.len()));
+        if !content.is_empty() {
+            let field = if is_reasoning { &mut reply.reasoning } else { &mut reply.text };
+            let follows_another = mem::replace(&mut self.has_given[usize::from(is_reasoning)], true) && is_new;
+            field.extend([if follows_another { "\n\n" } else { "" }, content]);
+            self.part = Part::Message { is_reasoning, is_new: false };
+        }
+        if end.is_some() {
+            self.part = Part::Header;
+        }
+        end.is_some()
     }
 
     fn add_text(&mut self, text: &str, reply: &mut Reply) {

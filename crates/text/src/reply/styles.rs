@@ -1,5 +1,7 @@
 //! The ways in which families of models mark their reasoning and their tool calls. A new one is a new row.
 
+use super::harmony;
+
 /// The markers around a model's reasoning, with which its reply may begin.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ReasoningStyle {
@@ -9,13 +11,39 @@ pub struct ReasoningStyle {
     pub close: &'static str,
 }
 
-pub(super) static REASONING_STYLES: [ReasoningStyle; 2] =
-    [ReasoningStyle { open: "<think>", close: "</think>" }, ReasoningStyle { open: "[THINK]", close: "[/THINK]" }];
+pub(super) static REASONING_STYLES: [ReasoningStyle; 4] = [
+    ReasoningStyle { open: "<think>", close: "</think>" },
+    ReasoningStyle { open: "[THINK]", close: "[/THINK]" },
+    ReasoningStyle { open: "<|channel>thought", close: "<channel|>" },
+    HARMONY,
+];
+
+/// The ends of the headers of gpt-oss's reasoning and of its answer.
+const HARMONY: ReasoningStyle =
+    ReasoningStyle { open: "<|channel|>analysis<|message|>", close: "<|channel|>final<|message|>" };
+
+impl ReasoningStyle {
+    /// Whether the whole reply is a row of messages in the format of [`harmony`].
+    pub fn is_harmony(&self) -> bool {
+        *self == HARMONY
+    }
+}
+
+/// The parts of a marker, each of which may be a special token: `<|channel>thought` has two.
+pub fn marker_parts(mut marker: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end = if marker.starts_with('<') { marker.find('>').map(|last| last + 1) } else { marker.find('<') };
+        let part;
+        (part, marker) = marker.split_at(end.unwrap_or(marker.len()));
+        (!part.is_empty()).then_some(part)
+    })
+}
 
 /// How a model writes a tool call: `open`, `padding`, the body, `padding`, `close`.
 #[derive(Debug)]
 pub struct CallStyle {
-    pub(super) name: &'static str,
+    /// The families that use it, for error messages.
+    pub name: &'static str,
     /// Whether a template asks for this style, given its source without backslashes.
     pub(super) fits: fn(&str) -> bool,
     /// The marker that starts a call.
@@ -49,10 +77,29 @@ pub enum CallBody {
         /// The marker of the arguments.
         arguments: &'static str,
     },
+    /// `<function=name>`, then `<parameter=key>value</parameter>` for each argument, then `</function>`. A string has
+    /// no quotes, so only the tool's schema tells it from other values.
+    Tags,
+    /// `call:name{key:value}`, where a string stands unescaped between two of [`CallBody::QUOTE`].
+    Braces,
+    /// `[name(key=value), …]` with Python's literals, which holds all the calls of a turn.
+    Python,
+    /// A JSON object, as a message of [`harmony`] whose header has the name.
+    Addressed,
+}
+
+impl CallBody {
+    /// Opens and closes a string in [`CallBody::Braces`].
+    pub const QUOTE: &str = "<|\"|>";
+
+    /// Whether one pair of markers holds all the calls of a turn, in square brackets.
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::List | Self::Python)
+    }
 }
 
 /// The first that fits a template is taken.
-pub(super) static CALL_STYLES: [CallStyle; 4] = [
+pub(super) static CALL_STYLES: [CallStyle; 9] = [
     CallStyle {
         name: "Hermes and Qwen",
         // Other families put XML between the same markers.
@@ -98,10 +145,61 @@ pub(super) static CALL_STYLES: [CallStyle; 4] = [
         bare: true,
         separator: None,
     },
+    CallStyle {
+        name: "Qwen3.5 and Qwen3-Coder",
+        fits: |source| ["<tool_call>", "<function=", "<parameter="].iter().all(|sign| source.contains(sign)),
+        open: "<tool_call>",
+        close: "</tool_call>",
+        padding: "\n",
+        body: CallBody::Tags,
+        bare: false,
+        separator: Some("\n"),
+    },
+    CallStyle {
+        name: "Gemma 4",
+        fits: |source| source.contains("<|tool_call>call:"),
+        open: "<|tool_call>",
+        close: "<tool_call|>",
+        padding: "",
+        body: CallBody::Braces,
+        bare: false,
+        separator: Some(""),
+    },
+    CallStyle {
+        name: "LFM2",
+        // Most of its templates write no calls.
+        fits: |source| source.contains("<|tool_call_start|>") || source.contains("List of tools: "),
+        open: "<|tool_call_start|>",
+        close: "<|tool_call_end|>",
+        padding: "",
+        body: CallBody::Python,
+        bare: false,
+        separator: Some(", "),
+    },
+    CallStyle {
+        name: "Phi-4-mini",
+        fits: |source| source.contains("<|/tool|>") || source.contains("<|/tool_call|>"),
+        open: "<|tool_call|>",
+        close: "<|/tool_call|>",
+        padding: "",
+        body: CallBody::List,
+        bare: false,
+        separator: Some(", "),
+    },
+    CallStyle {
+        name: "gpt-oss",
+        fits: |source| source.contains(HARMONY.open) && source.contains(harmony::FUNCTIONS),
+        open: harmony::RECIPIENT,
+        close: "",
+        padding: "",
+        body: CallBody::Addressed,
+        bare: false,
+        separator: None,
+    },
 ];
 
 impl CallStyle {
-    pub(super) fn of_template(source: &str) -> Option<&'static Self> {
+    pub(crate) fn of_template(source: &str) -> Option<&'static Self> {
         let source = source.replace('\\', "");
         CALL_STYLES.iter().find(|style| (style.fits)(&source))
     }
@@ -109,7 +207,8 @@ impl CallStyle {
     pub(super) fn markers(&self) -> Vec<&'static str> {
         match self.body {
             CallBody::Named { id, arguments } => vec![self.open, self.close, id, arguments],
-            CallBody::Object { .. } | CallBody::List => vec![self.open, self.close],
+            CallBody::Braces => vec![self.open, self.close, CallBody::QUOTE],
+            _ => vec![self.open, self.close],
         }
     }
 }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use hotshoe_tensor::ErrorKind;
 use proptest::prelude::*;
+use serde_json::{Value, json};
 
 use super::{
     styles::{CALL_STYLES, REASONING_STYLES},
@@ -16,12 +17,27 @@ const HERMES: usize = 0;
 const MISTRAL_ARGS: usize = 1;
 const MISTRAL_LIST: usize = 2;
 const LLAMA: usize = 3;
+const TAGS: usize = 4;
+const GEMMA: usize = 5;
+const PYTHON: usize = 6;
+const PHI: usize = 7;
+const HARMONY: usize = 8;
 
 fn format(style: usize, opened: bool, parallel: bool) -> ReplyFormat {
-    let tools = ["f", "g"].map(|name| Tool { name: name.into(), parameters: ().into(), strict: false }).into();
+    let parameters = json!({
+        "properties": {
+            "s": {"type": "string"},
+            "n": {"type": "integer"},
+            "o": {"anyOf": [{"$ref": "#/$defs/Code"}, {"type": "null"}]},
+            "loop": {"$ref": "#/properties/loop"},
+        },
+        "$defs": {"Code": {"enum": ["1", "true"]}},
+    });
+    let tools = [("f", parameters), ("g", Value::Null)];
+    let tools = tools.map(|(name, parameters)| Tool { name: name.into(), parameters, strict: false }).into();
     let calls = CallFormat { style: &CALL_STYLES[style], tools, required: false, parallel };
     ReplyFormat {
-        reasoning: Some(ReasoningFormat { style: &REASONING_STYLES[0], opened }),
+        reasoning: Some(ReasoningFormat { style: &REASONING_STYLES[if style == HARMONY { 3 } else { 0 }], opened }),
         calls: Some(Arc::new(calls)),
     }
 }
@@ -84,6 +100,95 @@ fn calls_are_read_in_each_style() {
 }
 
 #[test]
+fn arguments_in_other_notations_become_json() {
+    let tags = |pairs: &[(&str, &str)]| {
+        let pairs = pairs.iter().map(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n"));
+        format!("<tool_call>\n<function=f>\n{}</function>\n</tool_call>", String::from_iter(pairs))
+    };
+    let python = |calls| format!("<|tool_call_start|>[{calls}]<|tool_call_end|>");
+    let gemma = |call: &str| format!("<|tool_call>call:{}<tool_call|>", call.replace('`', CallBody::QUOTE));
+    let cases: [(usize, String, &[&str]); 11] = [
+        (TAGS, tags(&[]), &["0 f{}"]),
+        (TAGS, tags(&[("s", "12"), ("n", " 12 "), ("o", "true")]), &[r#"0 f{"s": "12", "n": 12, "o": "true"}"#]),
+        (
+            TAGS,
+            tags(&[("s", "\n a</function>\n"), ("n", "x"), ("o", "None")]),
+            &[r#"0 f{"s": "\n a</function>\n", "n": "x", "o": null}"#],
+        ),
+        (
+            TAGS,
+            tags(&[("a b", "[1, 'x']"), ("c", "'x'"), ("d", "1 2"), ("loop", "False")]),
+            &[r#"0 f{"a b": [1, "x"], "c": "'x'", "d": "1 2", "loop": false}"#],
+        ),
+        (
+            GEMMA,
+            gemma("f{a:`\"}, \\n`,b c:[-1.5e+3,None,{`k:`:true}]}") + &gemma("g{}"),
+            &[r#"0 f{"a": "\"}, \\n", "b c": [-1.5e+3, null, {"k:": true}]}"#, "1 g{}"],
+        ),
+        (GEMMA, gemma(r#"a:b{"x": "y"}"#), &[r#"0 a:b{"x": "y"}"#]),
+        (
+            PYTHON,
+            python("f(x=123456789012345678901234567890, y = (True, .5,),), a.b()"),
+            &[r#"0 f{"x": 123456789012345678901234567890, "y": [true, 0.5]}"#, "1 a.b{}"],
+        ),
+        (
+            PYTHON,
+            python(r#"f(a='it's', b="\x41\n\d\ud83d\ude42\U0001F642", c="", d={'k': """")"""})"#),
+            &[r#"0 f{"a": "it's", "b": "A\n\\d🙂🙂", "c": "", "d": {"k": "\")"}}"#],
+        ),
+        (
+            PHI,
+            r#"<|tool_call|>[{"name": "f", "arguments": {"x":1}}, {"name": "g"}]<|/tool_call|>"#.into(),
+            &[r#"0 f{"x":1}"#, "1 g{}"],
+        ),
+        (PHI, r#"<|tool_call|>{"name": "g"}"#.into(), &["0 g{}"]),
+        (
+            HARMONY,
+            r#"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"x": "<|end|>"}"#.into(),
+            &[r#"0 f{"x": "<|end|>"}"#],
+        ),
+    ];
+    for (style, written, expected) in cases {
+        let reply = read(&format(style, false, true), &written, Rest::Ended);
+        assert_eq!((calls(&reply), reply.text.as_str()), (expected.iter().map(|call| call.to_string()).collect(), ""));
+    }
+}
+
+#[test]
+fn the_header_of_a_message_says_what_it_is() {
+    let next = "<|end|><|start|>assistant";
+    let thought = format!("<|channel|>analysis<|message|>a\n{next}");
+    let broken = "<|channel|>commentary to=functions.f<|message|>{oops";
+    let cases: [(bool, String, &str, &str, &[&str]); 8] = [
+        (false, format!("{thought}<|channel|>final<|message|>\nb <|e"), "a\n", "\nb <|e", &[]),
+        (true, format!("a{next}<|channel|>analysis<|message|>b{next}<|channel|>fin"), "a\n\nb", "", &[]),
+        (false, format!("{thought} to=functions.g<|channel|>commentary json<|message|>{{}}"), "a\n", "", &["0 g{}"]),
+        (
+            false,
+            format!("<|channel|>commentary<|message|>b{next}<|channel|>analysis to=a.b<|message|>{{}}<|end|>"),
+            "",
+            "b",
+            &["0 a.b{}"],
+        ),
+        (
+            false,
+            "<|channel|>commentary to=assistant<|channel|>final <|constrain|>json<|message|>1".into(),
+            "",
+            "1",
+            &[],
+        ),
+        (false, broken.into(), "", broken, &[]),
+        (false, " tomorrow".into(), "", " tomorrow", &[]),
+        (false, "<|channel|>final, I say".into(), "", "<|channel|>final, I say", &[]),
+    ];
+    for (opened, written, reasoning, text, expected) in cases {
+        let reply = read(&format(HARMONY, opened, true), &written, Rest::Ended);
+        assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), (reasoning, text), "{written}");
+        assert_eq!(calls(&reply), expected, "{written}");
+    }
+}
+
+#[test]
 fn what_only_looks_like_a_call_stays_text() {
     let cases = [
         (HERMES, "a <tool_call>\n{\"name\": \"f\", \"arguments\": {'x': 1}}\n</tool_call>\n"),
@@ -97,6 +202,11 @@ fn what_only_looks_like_a_call_stays_text() {
         (LLAMA, r#"{"name": "f", "age": 3}"#),
         (LLAMA, r#"Write {"name": "f", "parameters": {}}"#),
         (LLAMA, "<|python_tag|>print(1)"),
+        (TAGS, "<tool_call><function=f><parameter=s>a</function></tool_call>"),
+        (GEMMA, "<|tool_call>call:f{a:word}<tool_call|>"),
+        (PYTHON, "<|tool_call_start|>[f(1, a=2)]<|tool_call_end|>"),
+        (PYTHON, r"<|tool_call_start|>[f(a='\ud83d')]<|tool_call_end|>"),
+        (PYTHON, &format!("<|tool_call_start|>[f(a={}{})]", "[".repeat(101), "]".repeat(101))),
     ];
     for (style, text) in cases {
         assert_eq!(
@@ -160,6 +270,9 @@ fn any_cut_into_pieces_gives_the_same_reply() {
         "<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "<|python_tag|>",
         r#"{"name": "f", "parameters": {"x": [-1.0e-2, "\ud83d\ude42é", false]}}"#, r#"<tool_call>{"name": "g"}"#,
         r#"[TOOL_CALLS][{"name": "f"}"#, r#",{"name": "g"}]"#, "[TOOL_CALLS]f[ARGS]{}", r#"{"name": ""#, "{}",
+        "<tool_call><function=f>", "<parameter=o>", "</parameter>", "</function>", "<|tool_call>call:f{", "a:", "<|\"|>",
+        "<tool_call|>", "<|tool_call_start|>[f(", "a=", "'", "1", ")]", "<|tool_call_end|>", "<|tool_call|>",
+        "<|channel|>analysis", " to=f", "<|message|>", "<|end|>", "<|start|>",
         "f", "é", " ", "\n", ";", "<", "[", "]", "\"", "}", "-",
     ];
     let text = prop::collection::vec(prop::sample::select(fragments), 0..10).prop_map(|parts| parts.concat());
@@ -171,12 +284,14 @@ fn any_cut_into_pieces_gives_the_same_reply() {
         let reply = parse(&format, pieces.take_while(|piece| !piece.is_empty()), rest);
         prop_assert_eq!(&reply, &read(&format, &text, rest));
         prop_assert!(parallel || reply.tool_calls.len() <= 1);
-        if reply.tool_calls.is_empty() && !opened && !text.trim_start().starts_with("<think>") {
+        let is_object = |call: &ToolCall| serde_json::from_str::<Value>(&call.arguments).is_ok_and(|it| it.is_object());
+        prop_assert!(reply.tool_calls.iter().all(is_object));
+        if style != HARMONY && reply.tool_calls.is_empty() && !opened && !text.trim_start().starts_with("<think>") {
             prop_assert_eq!(reply.text, text);
         }
         Ok(())
     };
-    seeded(5000).run(&cases, property).unwrap();
+    seeded(20_000).run(&cases, property).unwrap();
 }
 
 #[test]

@@ -12,10 +12,11 @@ use tokenizers::{ModelWrapper, models::bpe::Merges};
 use super::{
     EncodeOptions, Parts, Tokenizer,
     decoder::fallback_byte,
-    gguf::{TOKEN_ROLES, TURN_ENDS, token_type},
+    gguf::{TOKEN_ROLES, token_type},
     sentencepiece::SPACE,
     split_rules::SplitRule,
     tokenizer_json,
+    turn_ends::TURN_ENDS,
 };
 
 /// Pieces of text, among whose combinations any two split rules differ.

@@ -15,6 +15,7 @@ use super::{
     decoder::Spelling,
     encoder::Encoder,
     tokenizer_json::{self, TokenizerJson},
+    turn_ends::{TURN_ENDS, only_ends_a_message},
 };
 use crate::chat::Templates;
 
@@ -47,14 +48,19 @@ pub(super) fn load(folder: &Path) -> Result<Parts> {
 
     let named_tokens: Vec<_> = named_tokens.into_iter().map(|(name, token)| (name, token.content)).collect();
     let id_of = |wanted| named_tokens.iter().find(|(name, _)| name == wanted).and_then(|(_, text)| encoder.id(text));
-    Ok(Parts {
-        vocabulary_size: encoder.vocabulary_size(),
-        bos_token: id_of("bos_token"),
-        end_tokens: Vec::from_iter(id_of("eos_token")),
-        templates: Templates::from_folder(folder, config.get("chat_template"), named_tokens),
-        encoder,
-        spelling,
-    })
+    let (bos_token, eos_token) = (id_of("bos_token"), id_of("eos_token"));
+    let templates = Templates::from_folder(folder, config.get("chat_template"), named_tokens);
+    let others = turn_ends(&encoder, &templates).filter(|&id| Some(id) != eos_token);
+    let end_tokens = eos_token.into_iter().chain(others).collect();
+    Ok(Parts { vocabulary_size: encoder.vocabulary_size(), bos_token, end_tokens, templates, encoder, spelling })
+}
+
+/// The well-known ends of a turn that are special tokens here, and that a chat template writes.
+fn turn_ends(encoder: &Encoder, templates: &Templates) -> impl Iterator<Item = u32> {
+    let is_used =
+        |token: &&&str| templates.mention(token) && !only_ends_a_message(token, |other| encoder.id(other).is_some());
+    let ids = TURN_ENDS.iter().filter(is_used).filter_map(|token| encoder.id(token));
+    ids.filter(|&id| encoder.added_token(id).is_some_and(|token| token.special))
 }
 
 fn explain_absence(error: Error) -> Error {

@@ -5,10 +5,13 @@ use std::collections::HashSet;
 use hotshoe_params::Metadata;
 use hotshoe_tensor::{Error, Result, bail, ensure, error};
 use tokenizers::{
-    AddedToken, NormalizerWrapper,
-    models::bpe::{Merges, Vocab},
-    normalizers::{self, NFC, Prepend, Replace},
-    pre_tokenizers::byte_level::ByteLevel,
+    AddedToken, NormalizerWrapper, decoders,
+    models::{
+        bpe::{BpeBuilder, Merges, Vocab},
+        wordpiece::WordPiece,
+    },
+    normalizers::{self, BertNormalizer, NFC, Prepend, Replace},
+    pre_tokenizers::{bert::BertPreTokenizer, byte_level::ByteLevel},
 };
 
 use super::{
@@ -17,6 +20,7 @@ use super::{
     encoder::{Encoder, byte_pair_model, parse_merge},
     sentencepiece::{SPACE, SentencePiece},
     split_rules::SplitRule,
+    turn_ends::{TURN_ENDS, TURN_ENDS_IF_CONTROL, only_ends_a_message},
 };
 use crate::chat::Templates;
 
@@ -42,26 +46,6 @@ pub(super) const TOKEN_ROLES: [(&str, &str); 6] = [
     ("mask_token", "mask"),
 ];
 
-/// Tokens that end a turn. A file names one end token at most for each role, and often not the one that chats use.
-pub(super) const TURN_ENDS: &[&str] = &[
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|eot|>",
-    "<|end|>",
-    "<|return|>",
-    "<|call|>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<end_of_turn>",
-    "<end_of_utterance>",
-    "<turn|>",
-    "<｜end▁of▁sentence｜>",
-];
-
-/// These end a turn too, but only as control tokens: some vocabularies learnt them as ordinary text.
-const TURN_ENDS_IF_CONTROL: &[&str] = &["</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"];
-
 /// What a kind of vocabulary makes of the file.
 struct Family {
     encoder: Encoder,
@@ -79,22 +63,32 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     let types = metadata.integers("tokenizer.ggml.token_type")?;
     let mut types = one_per_token("token_type", types, token_type::NORMAL, &tokens)?;
 
-    // SentencePiece's first three ids are fixed by convention.
-    let convention = |id| (model == "llama" && tokens.len() > 2).then_some(id);
+    // Two kinds of vocabulary fix the ids of the unknown, start and end tokens by convention.
+    let convention = match model {
+        "llama" if tokens.len() > 2 => [0, 1, 2].map(Some),
+        "bert" if tokens.len() > 102 => [100, 101, 102].map(Some),
+        _ => [None; 3],
+    };
     let named = |name| named_token(metadata, name, &tokens);
-    let unknown = named("unknown")?.or(convention(0));
-    let bos = named("bos")?.or(convention(1));
-    let eos = named("eos")?.or(convention(2));
+    let is_bert = model == "bert";
+    let unknown = named("unknown")?.or(convention[0]);
+    let bos = named("bos")?.or(if is_bert { named("cls")? } else { None }).or(convention[1]);
+    let eos = (if is_bert { named("seperator")? } else { None }).or(named("eos")?).or(convention[2]);
     let end_tokens = end_tokens([eos, named("eot")?, named("eom")?], &tokens, &mut types);
 
-    let Family { mut encoder, mut spelling, adds_bos } = match model {
-        "gpt2" => byte_level(metadata, &tokens)?,
-        "llama" => sentencepiece(metadata, &tokens, unknown)?,
-        _ => bail!(Unsupported, "tokenizer.ggml.model is {model:?}; the supported ones are \"gpt2\" and \"llama\""),
+    let Family { mut encoder, mut spelling, adds_bos } = match (model, metadata.string("tokenizer.ggml.pre")?) {
+        ("gemma4", _) | ("gpt2", Some("gemma4")) => character_pairs(metadata, &tokens, unknown)?,
+        ("gpt2", rule) => byte_level(metadata, &tokens, rule)?,
+        ("llama", _) => sentencepiece(metadata, &tokens, unknown)?,
+        ("bert", _) => word_pieces(metadata, &tokens, &types, unknown)?,
+        _ => {
+            bail!(Unsupported, "tokenizer.ggml.model is {model:?}; the supported ones are gpt2, llama, gemma4 and bert")
+        }
     };
-    encoder.add_tokens(whole_tokens(metadata, &tokens, &types)?).map_err(malformed)?;
+    let is_sentencepiece = encoder.sentencepiece.is_some();
+    encoder.add_tokens(whole_tokens(metadata, &tokens, &types, is_sentencepiece)?).map_err(malformed)?;
     encoder.before = added_to_text(metadata, "bos", bos, adds_bos)?;
-    encoder.after = added_to_text(metadata, "eos", eos, false)?;
+    encoder.after = added_to_text(metadata, if is_bert { "sep" } else { "eos" }, eos, is_bert)?;
     spelling.unused = (0..).zip(&types).filter(|&(_, &kind)| kind == token_type::UNUSED).map(|(id, _)| id).collect();
 
     let mut variables = Vec::new();
@@ -111,22 +105,59 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
     Ok(Parts { encoder, spelling, vocabulary_size: tokens.len(), bos_token: bos, end_tokens, templates })
 }
 
-fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<Family> {
-    let Some(name) = metadata.string("tokenizer.ggml.pre")? else {
+fn byte_level(metadata: &Metadata, tokens: &[&str], rule: Option<&str>) -> Result<Family> {
+    let Some(name) = rule else {
         bail!(Unsupported, "tokenizer.ggml.pre is missing, so how to split text is unknown; convert the model again");
     };
     let rule = SplitRule::named(name)?;
-    let Some(merges) = metadata.strings("tokenizer.ggml.merges")? else {
-        bail!(Malformed, "tokenizer.ggml.merges is missing; a \"gpt2\" vocabulary needs it");
-    };
-    let merges: tokenizers::Result<Merges> = merges.iter().map(|merge| parse_merge(merge)).collect();
-    let model = byte_pair_model(vocabulary(tokens)?, merges.map_err(malformed)?)
-        .and_then(|model| model.ignore_merges(rule.whole_words_first).build());
+    let model = merging_model(metadata, tokens)?.ignore_merges(rule.whole_words_first).build();
 
     let mut encoder = Encoder::new(model.map_err(malformed)?.into());
     encoder.normalizer = (metadata.boolean("tokenizer.ggml.normalizer.nfc")? == Some(true)).then(|| NFC.into());
     encoder.pre_tokenizer = Some(rule.pre_tokenizer().map_err(malformed)?);
     Ok(Family { encoder, spelling: Spelling::new(Some(ByteLevel::default().into())), adds_bos: rule.adds_bos })
+}
+
+/// Gemma 4's: spelled as SentencePiece is, but merged by rank. The text is not split into words.
+fn character_pairs(metadata: &Metadata, tokens: &[&str], unknown: Option<u32>) -> Result<Family> {
+    let mut model = merging_model(metadata, tokens)?.byte_fallback(true);
+    if let Some(id) = unknown {
+        model = model.unk_token(tokens[id as usize].to_owned()).fuse_unk(true);
+    }
+    let mut encoder = Encoder::new(model.build().map_err(malformed)?.into());
+    encoder.normalizer = Some(Replace::new(" ", SPACE).map_err(malformed)?.into());
+    Ok(Family { encoder, spelling: Spelling::sentencepiece(false).map_err(malformed)?, adds_bos: true })
+}
+
+fn merging_model(metadata: &Metadata, tokens: &[&str]) -> Result<BpeBuilder> {
+    let Some(merges) = metadata.strings("tokenizer.ggml.merges")? else {
+        bail!(Malformed, "tokenizer.ggml.merges is missing; a byte-pair vocabulary needs it");
+    };
+    let merges: tokenizers::Result<Merges> = merges.iter().map(|merge| parse_merge(merge)).collect();
+    byte_pair_model(vocabulary(tokens)?, merges.map_err(malformed)?).map_err(malformed)
+}
+
+/// BERT's. GGUF marks the pieces that start a word, where WordPiece marks those that continue one.
+fn word_pieces(metadata: &Metadata, tokens: &[&str], types: &[i64], unknown: Option<u32>) -> Result<Family> {
+    let respell = |(&token, &kind): (&&str, &i64)| match token.strip_prefix(SPACE) {
+        Some(start) if kind == token_type::NORMAL => start.to_owned(),
+        None if kind == token_type::NORMAL && !(token.starts_with('[') && token.ends_with(']')) => format!("##{token}"),
+        _ => token.to_owned(),
+    };
+    let pieces: Vec<String> = tokens.iter().zip(types).map(respell).collect();
+    let Some(unknown) = unknown else {
+        bail!(Malformed, "tokenizer.ggml.unknown_token_id is missing; a \"bert\" vocabulary needs it");
+    };
+    let vocabulary = vocabulary(&Vec::from_iter(pieces.iter().map(String::as_str)))?;
+    let model = WordPiece::builder().vocab(vocabulary).unk_token(pieces[unknown as usize].clone()).build();
+
+    let lowercase = metadata.boolean("tokenizer.ggml.normalizer.lowercase")?.unwrap_or(true);
+    let strip_accents = metadata.boolean("tokenizer.ggml.normalizer.strip_accents")?;
+    let mut encoder = Encoder::new(model.map_err(malformed)?.into());
+    encoder.normalizer = Some(BertNormalizer::new(true, true, strip_accents, lowercase).into());
+    encoder.pre_tokenizer = Some(BertPreTokenizer.into());
+    let spelling = Spelling::new(Some(decoders::wordpiece::WordPiece::default().into()));
+    Ok(Family { encoder, spelling, adds_bos: true })
 }
 
 fn sentencepiece(metadata: &Metadata, tokens: &[&str], unknown: Option<u32>) -> Result<Family> {
@@ -155,10 +186,17 @@ fn vocabulary(tokens: &[&str]) -> Result<Vocab> {
 }
 
 /// The tokens that are cut out of a text before it is split and merged.
-fn whole_tokens(metadata: &Metadata, tokens: &[&str], types: &[i64]) -> Result<Vec<AddedToken>> {
-    // Phi-3's markers swallow the white space after them. GGUF has no key for that, so the model's name must tell.
+fn whole_tokens(
+    metadata: &Metadata,
+    tokens: &[&str],
+    types: &[i64],
+    is_sentencepiece: bool,
+) -> Result<Vec<AddedToken>> {
+    // Phi-3's markers swallow the white space after them. GGUF has no key for that, so the kind of model must tell.
     let name = metadata.string("general.name")?.unwrap_or_default().to_lowercase();
-    let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+    // Phi-4 has the same architecture, and another kind of vocabulary.
+    let has_phi3_layers = metadata.string("general.architecture")? == Some("phi3");
+    let is_phi3 = name.contains("phi-3") || name.contains("phi3") || has_phi3_layers && is_sentencepiece;
     let swallows_space = |token| is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&token);
 
     let whole = tokens.iter().zip(types).filter_map(|(&token, &kind)| {
@@ -171,19 +209,18 @@ fn whole_tokens(metadata: &Metadata, tokens: &[&str], types: &[i64]) -> Result<V
 
 /// The `named` end tokens, then the well-known ones, which become control tokens if the converter missed that.
 fn end_tokens(named: [Option<u32>; 3], tokens: &[&str], types: &mut [i64]) -> Vec<u32> {
-    // Where `<|return|>` ends the turn, `<|end|>` only ends one message within it.
-    let has_return = tokens.contains(&"<|return|>");
+    let is_within_turn = |id: u32| only_ends_a_message(tokens[id as usize], |other| tokens.contains(&other));
     let mut ends: Vec<u32> = named.into_iter().flatten().collect();
     for ((id, token), kind) in (0..).zip(tokens).zip(types) {
         let is_end =
             TURN_ENDS.contains(token) || (*kind == token_type::CONTROL && TURN_ENDS_IF_CONTROL.contains(token));
-        if is_end && !(has_return && *token == "<|end|>") {
+        if is_end && !is_within_turn(id) {
             *kind = token_type::CONTROL;
             ends.push(id);
         }
     }
     let mut seen = HashSet::new();
-    ends.retain(|&id| seen.insert(id));
+    ends.retain(|&id| seen.insert(id) && !is_within_turn(id));
     ends
 }
 

@@ -8,6 +8,7 @@ mod gguf;
 mod sentencepiece;
 mod split_rules;
 mod tokenizer_json;
+mod turn_ends;
 
 use std::{fmt, panic, path::Path, sync::Arc};
 
@@ -72,6 +73,7 @@ impl Tokenizer {
         "config.json",
         "chat_template.jinja",
         "chat_template.json",
+        "processor_config.json",
         "additional_chat_templates/tool_use.jinja",
     ];
 
