@@ -80,6 +80,11 @@ FAMILIES = {
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 QWEN_VISION = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 64}
+AUDIO = {"hidden_size": 16, "intermediate_size": 16, "num_blocks": 1, "num_attention_heads": 2, "nemo_conv_channels": 4}
+PHI_TOWERS = {
+    "vision_config": VISION,
+    "audio_config": AUDIO | {"ext_pw_out_channel": 16, "depthwise_separable_out_channel": 16},
+}
 # By `model_type`: the family of the text model, and the config of the vision tower.
 MULTIMODAL = {
     "gemma3": ("gemma3", VISION),

@@ -15,6 +15,8 @@ from families import (
     LONGROPE,
     MULTIMODAL,
     ORIGINAL,
+    PHI,
+    PHI_TOWERS,
     WINDOW,
     convert_with_llama_cpp,
     make_family,
@@ -120,6 +122,7 @@ VARIANTS = {
     "qwen3-moe with dense layers": ("qwen3-moe", {"mlp_only_layers": [0], "norm_topk_prob": False}, {}),
     "mixtral in joint tensors": ("mixtral", {"sliding_window": WINDOW}, {"save_original_format": False}),
     "gpt-oss with a low limit": ("gpt-oss", {"swiglu_limit": 0.7, "swiglu_alpha": 1.2}, {}),
+    "phi4 beside its vision and audio towers": ("phi4_multimodal", PHI | PHI_TOWERS, {}),
     "lfm2 with biases": ("lfm2", {"conv_bias": True, "conv_L_cache": 5, "block_auto_adjust_ff_dim": False}, {}),
 }
 
@@ -165,6 +168,16 @@ def test_the_text_model_of_a_multimodal_checkpoint_matches_and_refuses_images(mo
     byte_tokenizer().save_pretrained(folder)
     with pytest.raises(ValueError, match='type "image"; only text'):
         hs.Generator(folder).chat([{"role": "user", "content": [{"type": "image", "url": "cat.png"}]}])
+
+
+def test_a_router_is_not_quantized(tmp_path):
+    """The other matrices have values that q8_0 holds exactly."""
+    model = make_family("mixtral")
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1 and not name.endswith(".gate.weight"):
+            weight.copy_(weight.sign() * 127 / 1024)
+    logits = exact_logits(save_folder(model, tmp_path), IDS, weights="q8_0")
+    assert relative_error(logits, reference_logits(model, IDS)) < TOLERANCE
 
 
 def test_gpt_oss_runs_its_mxfp4_blocks_as_they_are(saved):

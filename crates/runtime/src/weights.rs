@@ -122,7 +122,7 @@ impl Weights {
         convert_to: Option<WeightType>,
     ) -> Result<Self> {
         let matrices: HashSet<_> = graph.nodes().iter().flat_map(|node| node.op.matrices()).collect();
-        let per_vocabulary = vocabulary_matrices(graph);
+        let (per_vocabulary, routers) = (vocabulary_matrices(graph), router_matrices(graph));
         let mut weights = BTreeMap::new();
         for (id, name) in graph.weights() {
             let (weight, key, ty) = (find(name)?, &name.key, &graph.value(id).ty);
@@ -130,7 +130,7 @@ impl Weights {
             ensure!(shape == wanted, Malformed, "weight `{key}` has shape {shape:?}, but the model needs {wanted:?}");
             let runs = dtype == ty.dtype || ty.dtype == DType::F32 && blocks::can_decode(dtype);
             ensure!(runs, Unsupported, "weight `{key}` is stored as {dtype}, which cannot be run");
-            let encoding = match convert_to {
+            let encoding = match convert_to.filter(|_| !routers.contains(&id)) {
                 _ if !matrices.contains(&id) => Encoding::Plain(dtype),
                 Some(asked) => Encoding::choose(asked, dtype, shape[1], per_vocabulary.contains(&id)),
                 None => Encoding::for_stored(dtype),
@@ -233,4 +233,12 @@ fn vocabulary_matrices(graph: &Graph) -> HashSet<ValueId> {
         }
     }
     matrices
+}
+
+/// They are small, and an error in their products changes which experts run.
+fn router_matrices(graph: &Graph) -> HashSet<ValueId> {
+    let routed = |op: &Op| if let Op::Route(route) = op { Some(route.logits) } else { None };
+    let logits: HashSet<_> = graph.nodes().iter().filter_map(|node| routed(&node.op)).collect();
+    let routers = graph.nodes().iter().filter(|node| node.outputs.iter().any(|output| logits.contains(output)));
+    routers.flat_map(|node| node.op.matrices()).collect()
 }
