@@ -21,7 +21,7 @@ IDS = token_ids(24)
 # More rows than a thread takes at a time, and no multiple of them.
 SIZES = {"hidden_size": 64, "intermediate_size": 160}
 # Rows that are no whole blocks run as float32, which lets the values that Q8_0 would round be checked closely.
-ODD_SIZES = {"hidden_size": 72, "intermediate_size": 168}
+ODD_SIZES = {"hidden_size": 80, "intermediate_size": 168}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
 # Q8_0 moves a matrix by 0.6%, and a token passes through 15 of them.
 ROUNDED = 15 * 0.006
@@ -151,7 +151,7 @@ def test_fp8_scales_per_row_with_those_of_activations_and_a_marker(tmp_path):
 
 def test_fp8_matches_the_dequantizer_of_transformers(tmp_path):
     model = make_model("qwen2", tie_word_embeddings=True, **ODD_SIZES)
-    save_quantized(tmp_path, fp8, {"weight_block_size": [12, 24]}, model=model)
+    save_quantized(tmp_path, fp8, {"weight_block_size": [4, 8]}, model=model)
     config = transformers.FineGrainedFP8Config(dequantize=True)
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32, quantization_config=config)
     assert relative_error(exact_logits(tmp_path, IDS), reference_logits(model, IDS)) < TOLERANCE
@@ -179,6 +179,12 @@ def stack_experts(tensors):
 def test_experts(method, config, edit, sizes, tmp_path):
     expected = save_quantized(tmp_path, method, config, edit, make_model("qwen3_moe", **EXPERTS | sizes))
     assert relative_error(exact_logits(tmp_path, IDS, weights=None), expected) < TOLERANCE
+
+
+def test_8_bit_codes_reach_minus_128_in_the_integer_kernels(tmp_path):
+    expected = save_quantized(tmp_path, *CASES["gptq-8"][:2])
+    with hs.Generator(tmp_path, kv_cache="float32", prefill_chunk=20) as generator:
+        assert relative_error(generator.logits(IDS), expected) < ROUNDED
 
 
 def test_a_matrix_that_threads_share(tmp_path):

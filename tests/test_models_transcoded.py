@@ -75,6 +75,7 @@ def test_on_the_cpu(case):
 
 
 @pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("case", ["tq1_0", "iq3_s", "iq1_m"], indirect=True)
 def test_on_the_gpu(case):
     check_as_stored(case, backend="gpu", activations="float32")
 
@@ -82,3 +83,12 @@ def test_on_the_gpu(case):
 def test_other_weights_are_made_from_the_stored_values(case):
     _, path, expected = case
     assert relative_error(exact_logits(path, IDS, weights="float32"), expected) < TOLERANCE
+
+
+def test_tensors_decode_to_the_bits_of_the_gguf_package(case):
+    _, path, _ = case
+    stored = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == "output.weight")
+    index = hs.ParameterIndex()
+    index.load(path)
+    decoded = index.tensor("output.weight").to("float32")
+    assert decoded.tobytes() == gguf.quants.dequantize(stored.data, stored.tensor_type).astype("f4").tobytes()

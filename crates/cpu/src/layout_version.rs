@@ -18,8 +18,6 @@ mod tests {
 
     /// One for each version so far. Add to it, and never edit it: caches that were made by each are out there.
     const DIGESTS: [u64; LAYOUT_VERSION as usize] = [0x042d_45fd_9b4e_0c35];
-    /// Of the types that run as another, in the current version.
-    const TRANSCODED_DIGEST: u64 = 0;
 
     /// Arbitrary bytes, every second one small, so that the floats among them are finite.
     fn arbitrary(dtype: DType, shape: &[usize]) -> Tensor {
@@ -64,16 +62,6 @@ mod tests {
             DIGESTS.last() == Some(&found),
             "the packed bytes have changed: raise LAYOUT_VERSION, and add {found:#x}"
         );
-    }
-
-    #[test]
-    fn transcoded_bytes_change_only_with_the_version() {
-        let mut digest = Xxh3::new();
-        for &dtype in DType::ALL.iter().filter(|&&dtype| blocks::running_type(dtype) != dtype) {
-            digest.update(&pack(&arbitrary(dtype, &[19, 512]), Form::Panels, Encoding::for_stored(dtype)));
-        }
-        let found = digest.digest();
-        assert!(found == TRANSCODED_DIGEST, "raise LAYOUT_VERSION here and for the GPU, and record {found:#x}");
     }
 
     #[test]

@@ -123,6 +123,20 @@ fn transcoding_adds_no_more_than_the_documented_error() {
 }
 
 #[test]
+fn transcoded_bytes_change_only_with_the_layout_versions() {
+    let mut hash = 0;
+    for &stored in DType::ALL.iter().filter(|&&stored| blocks::running_type(stored) != stored) {
+        let blocks = noise(100 * stored.block_bytes());
+        let bytes = blocks.chunks(stored.block_bytes()).flat_map(|block| transcode(stored, block).unwrap_or_default());
+        hash = bytes.fold(hash, |hash, byte| (hash * 31 + u128::from(byte)) % ((1 << 61) - 1));
+    }
+    assert!(
+        hash == 0x897145d7ecc9681,
+        "weight caches hold these bytes: raise both back ends' LAYOUT_VERSION, then record {hash:#x}"
+    );
+}
+
+#[test]
 fn codes_keep_their_values_or_are_refused() {
     let encode = |dtype: DType, codes: &[u8], zero, scale| {
         let mut out = vec![0xa5; dtype.byte_len(&[codes.len()])?];
