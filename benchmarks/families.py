@@ -30,7 +30,9 @@ def sizes(model_type: str, vocabulary: int, width: int, depth: int, heads: list[
 
 MODELS = {
     "Gemma-3-1B": sizes("gemma3_text", 262144, 1152, 26, [4, 1, 256], intermediate_size=6912, sliding_window=512),
-    "Qwen3.5-0.8B": sizes("qwen3_5_text", 248320, 1024, 24, [8, 2, 256], intermediate_size=3584, linear_num_value_heads=16),
+    "Qwen3.5-0.8B": sizes(
+        "qwen3_5_text", 248320, 1024, 24, [8, 2, 256], intermediate_size=3584, linear_num_value_heads=16
+    ),
     # The sizes of Granite 3's 1B-A400M.
     "Qwen3-MoE-1B": sizes(
         "qwen3_moe", 49152, 1024, 24, [16, 8, 64], moe_intermediate_size=512, num_experts=32, norm_topk_prob=True

@@ -67,7 +67,9 @@ def test_logits_and_replies_match_on_the_gpu(saved, name, gpu):
         assert relative_error(ours.logits(IDS), family.logits) < TOLERANCE
         prompts = [IDS[:70], IDS[:38]]
         wanted = hs.Generator(family.folder, **EXACT).generate_batch(prompts, max_tokens=6)
-        assert [reply.token_ids for reply in ours.generate_batch(prompts, max_tokens=6)] == [r.token_ids for r in wanted]
+        assert [reply.token_ids for reply in ours.generate_batch(prompts, max_tokens=6)] == [
+            r.token_ids for r in wanted
+        ]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -204,7 +206,10 @@ def test_adapters_fit_joint_and_split_matrices(saved, name, tmp_path):
 def test_real_gpt2_matches():
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
     folder = huggingface_hub.snapshot_download("openai-community/gpt2", allow_patterns=files)
-    model, text = transformers.AutoModelForCausalLM.from_pretrained(folder), "The lighthouse keeper's naïve cat, aged 12,"
+    model, text = (
+        transformers.AutoModelForCausalLM.from_pretrained(folder),
+        "The lighthouse keeper's naïve cat, aged 12,",
+    )
     ids = transformers.AutoTokenizer.from_pretrained(folder).encode(text)
     wanted = model.generate(torch.tensor([ids]), max_new_tokens=20, do_sample=False)[0].tolist()
     with hs.Generator(folder, **EXACT) as generator:
