@@ -8,6 +8,8 @@ import pytest
 from llama_cpp_source import llama_cpp_source
 from text_fixtures import reference_prompt
 
+SEPARATOR = "\n__ggml_vocab_test__\n"
+
 WEATHER = {
     "type": "object",
     "properties": {
@@ -55,7 +57,8 @@ CHATS = {
 }
 
 # For the templates that take none of the chats above.
-SIMPLE_TOOL = {"name": "time", "description": "Now.", "parameters": {"properties": {}, "required": []}}
+DAYS = {"properties": {"days": WEATHER["properties"]["days"]}, "required": []}
+SIMPLE_TOOL = {"name": "weather", "description": "Tells it.", "parameters": DAYS}
 TO_TRANSLATE = {"type": "text", "source_lang_code": "en", "target_lang_code": "de-DE", "text": " Hi "}
 OWN_CHATS = {
     "CohereForAI-c4ai-command-r-plus-tool_use": ([SYSTEM, ASK, ONE_CALL, RESULTS[0]], {"tools": [SIMPLE_TOOL]}),
@@ -84,7 +87,7 @@ def test_each_vocabulary_gives_the_expected_ids(models, subtests):
     for path in inputs:
         with subtests.test(path.stem):
             tokenizer = hs.Tokenizer.load(path.with_suffix(""))
-            texts = path.read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+            texts = path.read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
             for text, line in zip(texts, path.with_suffix(".out").read_text().splitlines(), strict=True):
                 ids = tokenizer.encode(text, add_special_tokens=False, parse_special=False)
                 assert ids == [int(id) for id in line.split()], repr(text)
@@ -99,14 +102,23 @@ def test_the_tokens_around_a_text_and_a_turn(models):
     assert phi.encode("<|user|>\n Hi<|end|>\n<|assistant|>\n") == [1, 32010, 6324, 32007, 32001]
 
 
+def template_in(path):
+    """`gguf.GGUFReader` would take a minute over these vocabularies."""
+    string_type = b"\x08\0\0\0"
+    _, _, value = path.read_bytes().partition(b"tokenizer.chat_template" + string_type)
+    return value[8 : 8 + int.from_bytes(value[:8], "little")].decode()
+
+
 def test_each_template_renders_as_in_transformers(models, subtests):
     tokenizer = hs.Tokenizer.load(models / "ggml-vocab-llama-spm.gguf")
     # Those for speech are no chat templates: they call functions that only llama.cpp has.
     paths = [path for path in sorted(models.glob("templates/*.jinja")) if not path.stem.endswith("-tts")]
-    assert len(paths) >= 77
-    for path in paths:
+    sources = {path: path.read_text(encoding="utf-8") for path in paths}
+    sources |= {path: source for path in sorted(models.glob("*.gguf")) if (source := template_in(path))}
+    assert len(sources) >= 81
+    for path, source in sources.items():
         with subtests.test(path.stem):
-            source, compared = path.read_text(encoding="utf-8"), 0
+            compared = 0
             chats = [chat for name, chat in CHATS.items() if name not in RESHAPED.get(path.stem, [])]
             for messages, options in [OWN_CHATS[path.stem]] if path.stem in OWN_CHATS else chats:
                 try:

@@ -4,12 +4,12 @@
 //! almost free, and printing `x` then never ends. So every list or dict that a template makes goes through
 //! [`snapshot`], which charges for all that it holds.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use minijinja::{
     AutoEscape, Environment, Error, State, Value, functions,
     machinery::{self, Instruction, Instructions, Token},
-    value::{Tuple, ValueKind},
+    value::{Object, ObjectRepr, Tuple, ValueKind},
 };
 
 use super::python::{self, MAX_DEPTH, invalid};
@@ -19,6 +19,7 @@ const SNAPSHOT: &str = "<snapshot>";
 const SNAPSHOT_NAMESPACE: &str = "<snapshot namespace>";
 const CONCATENATE: &str = "<concatenate>";
 const ESCAPE_OPERANDS: &str = "<escape operands>";
+const ITEMS: &str = "<items>";
 const MARK_SAFE: &str = "<mark safe>";
 
 /// Filters that give back no more than they were given. Templates use them on the whole conversation in loops.
@@ -33,6 +34,7 @@ pub(super) fn run(mut environment: Environment<'static>, source: &str, variables
     environment.add_function(CONCATENATE, |state: &State, left: &Value, right: &Value| {
         Ok(python::str(state, left)? + &python::str(state, right)?)
     });
+    environment.add_function(ITEMS, items);
     environment.add_function(ESCAPE_OPERANDS, escape_operands);
     environment.add_function(MARK_SAFE, |is_safe: bool, sum: Value| match sum.as_str() {
         Some(text) if is_safe => Value::from_safe_string(text.to_owned()),
@@ -112,6 +114,7 @@ fn replacement<'a>(instruction: &Instruction<'a>, has_markup: bool) -> Vec<Instr
                 snapshot,
             ]
         }
+        GetAttr("items") => vec![CallFunction(ITEMS, Some(1))],
         // The value lies under the namespace on the stack. Copying it rules out a namespace that holds itself.
         SetAttr(_) => vec![Swap, snapshot, Swap, same],
         CallFunction("namespace", _) => vec![same, CallFunction(SNAPSHOT_NAMESPACE, Some(1))],
@@ -121,6 +124,23 @@ fn replacement<'a>(instruction: &Instruction<'a>, has_markup: bool) -> Vec<Instr
         }
         ApplyFilter(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => vec![same, snapshot],
         _ => vec![same],
+    }
+}
+
+/// In Jinja, `schema.items` is the method of the dict and not its entry. Models were trained on what comes of that.
+fn items(value: &Value) -> Result<Value, Error> {
+    #[derive(Debug)]
+    struct Method;
+    impl Object for Method {
+        fn repr(self: &Arc<Self>) -> ObjectRepr {
+            ObjectRepr::Plain
+        }
+    }
+    let is_namespace = value.as_object().is_some_and(|object| object.type_name().ends_with("::Namespace"));
+    if value.kind() == ValueKind::Map && !is_namespace {
+        Ok(Value::from_object(Method))
+    } else {
+        value.get_attr("items")
     }
 }
 

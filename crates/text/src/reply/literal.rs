@@ -120,11 +120,11 @@ fn string(text: &str) -> Result<Option<(String, &str)>, Miss> {
 fn escaped<'a>(mut text: &'a str, quote: &str) -> Read<'a, String> {
     let mut units = Vec::new();
     loop {
-        if let Some(rest) = text.strip_prefix(quote) {
-            // LFM2's templates do not escape an apostrophe, so its models may not either.
-            if quote != "'" || !rest.chars().next().ok_or(Miss::Incomplete)?.is_alphanumeric() {
-                return Ok((String::from_utf16(&units).map_err(|_| Miss::Never)?, rest));
-            }
+        // LFM2's templates do not escape an apostrophe, so its models may not either.
+        if let Some(rest) = text.strip_prefix(quote)
+            && (quote != "'" || !rest.chars().next().ok_or(Miss::Incomplete)?.is_alphanumeric())
+        {
+            return Ok((String::from_utf16(&units).map_err(|_| Miss::Never)?, rest));
         }
         let mut characters = text.chars();
         let mut next = || characters.next().ok_or(Miss::Incomplete);
@@ -139,7 +139,7 @@ fn escaped<'a>(mut text: &'a str, quote: &str) -> Read<'a, String> {
                     } else {
                         8
                     };
-                    (0..digits).try_fold(0, |code, _| Ok(code << 4 | next()?.to_digit(16).ok_or(Miss::Never)?))?
+                    (0..digits).try_fold(0, |code, _| Ok((code << 4) | next()?.to_digit(16).ok_or(Miss::Never)?))?
                 }
                 other => "abtnvfr".find(other).map_or_else(
                     // As in Python, an unknown escape keeps its backslash.

@@ -25,12 +25,12 @@ pub(super) fn tags<'a>(tools: &[Tool], text: &'a str) -> Read<'a, Call> {
     Ok((Call { name: name.to_owned(), arguments: literal::object(&Vec::from_iter(pairs)) }, rest))
 }
 
-/// The JSON for a value without quotes. It is a string unless it spells another value, of a kind that is allowed
-/// wherever a string is too.
+/// The JSON for a value without quotes. Where a string is allowed, it is one unless it spells exactly a value of
+/// another kind that is allowed too.
 fn typed(text: &str, kinds: Kinds) -> String {
     let may_be_text = kinds.has("string");
     let ended = format!("{text}\0");
-    let is_bare = !may_be_text || !text.starts_with(char::is_whitespace) && !text.starts_with('(');
+    let is_bare = !text.starts_with(|first: char| first.is_whitespace() || first == '(');
     let fits = |json: &str| match json.as_bytes()[0] {
         b'"' => false,
         b'n' => kinds.has("null"),

@@ -2,13 +2,14 @@
 
 use minijinja::{
     Error, State, Value,
-    value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args},
+    value::{Rest, ValueKind, ValueOrKwargs},
 };
 
-use super::{Writer, from_json, invalid, repr};
-
-/// The widest indent that is taken as meant.
-const MAX_INDENT: i64 = 1024;
+use super::{
+    Writer,
+    filters::{bind, indentation},
+    from_json, invalid, repr,
+};
 
 struct Style {
     ensure_ascii: bool,
@@ -28,7 +29,7 @@ impl Default for Style {
 
 /// `tojson(ensure_ascii=False, indent=None, separators=None, sort_keys=False)`
 pub(super) fn tojson(state: &State, value: &Value, arguments: Rest<ValueOrKwargs>) -> Result<String, Error> {
-    let style = Style::from_arguments(&arguments.into_values())?;
+    let style = Style::from_arguments(arguments)?;
     let pay = |fuel| state.consume_fuel(fuel);
     let mut writer = Writer::new(&pay);
     style.write(&mut writer, value)?;
@@ -42,31 +43,20 @@ pub(in crate::chat) fn json_text(json: &serde_json::Value) -> String {
 }
 
 impl Style {
-    fn from_arguments(arguments: &[Value]) -> Result<Self, Error> {
-        let (positional, named): (&[Value], Kwargs) = from_args(arguments)?;
-        let argument = |position: usize, name| {
-            let value = named.get::<Option<Value>>(name)?.or_else(|| positional.get(position).cloned());
-            Ok::<_, Error>(value.filter(|value| !value.is_none()))
-        };
-        let mut style = Self {
-            ensure_ascii: argument(0, "ensure_ascii")?.is_some_and(|value| value.is_true()),
-            sort_keys: argument(3, "sort_keys")?.is_some_and(|value| value.is_true()),
-            ..Self::default()
-        };
-        if let Some(indent) = argument(1, "indent")? {
+    fn from_arguments(arguments: Rest<ValueOrKwargs>) -> Result<Self, Error> {
+        let [ensure_ascii, indent, separators, sort_keys] =
+            bind(arguments, ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+        let [ensure_ascii, sort_keys] = [ensure_ascii, sort_keys].map(|flag| flag.is_some_and(|flag| flag.is_true()));
+        let mut style = Self { ensure_ascii, sort_keys, ..Self::default() };
+        if let Some(indent) = indent {
             style.item_separator = ",".into();
-            style.indent = Some(match (indent.as_str(), indent.as_i64()) {
-                (Some(text), _) => text.to_owned(),
-                (_, Some(width @ ..=MAX_INDENT)) => " ".repeat(width.max(0) as usize),
-                _ => return Err(invalid(format!("tojson's indent must be a string or at most {MAX_INDENT}"))),
-            });
+            style.indent = Some(indentation(&indent)?);
         }
-        if let Some(separators) = argument(2, "separators")? {
+        if let Some(separators) = separators {
             let text = |index| Some(separators.get_item_by_index(index).ok()?.as_str()?.to_owned());
             (style.item_separator, style.key_separator) =
                 text(0).zip(text(1)).ok_or_else(|| invalid("tojson's separators must be two strings".into()))?;
         }
-        named.assert_all_used()?;
         Ok(style)
     }
 

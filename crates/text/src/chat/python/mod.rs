@@ -1,5 +1,6 @@
 //! Makes values print and behave as in Python, where `minijinja` on its own does not.
 
+mod filters;
 mod json;
 mod methods;
 mod repr;
@@ -23,6 +24,8 @@ pub(super) fn install(environment: &mut Environment) {
     environment.add_filter("trim", |state: &State, value: &Value, characters: Option<&str>| {
         Ok(methods::strip(&repr::str(state, value)?, characters).to_owned())
     });
+    environment.add_filter("indent", filters::indent);
+    environment.add_filter("join", filters::join);
     environment.add_filter("tojson", json::tojson);
     // To Jinja, whatever has a length and items is a sequence.
     environment.add_test("sequence", |value: &Value| is_collection(value));
