@@ -1,7 +1,11 @@
-//! Pieces of Lark. The terminal `ANY` is any text.
+//! Pieces of Lark.
 
 use hotshoe_text::{Tokenizer, marker_parts};
 use serde_json::Value;
+
+/// `ANY` is any text, and `BYTES` any bytes. What a terminal leaves out must end in `BYTES`: the lexer then sees at once
+/// that nothing can follow, where it would otherwise try each text that the rest of the terminal allows.
+pub(super) const WILDCARDS: &str = "ANY: /(?s:.*)/\nBYTES: ~/[^\\s\\S]/\n";
 
 /// The Lark for a marker, be it special tokens or text.
 pub(super) fn marker(tokenizer: &Tokenizer, text: &str) -> String {
@@ -20,7 +24,7 @@ pub(super) fn quoted(text: &str) -> String {
 
 /// The part of a terminal that matches any text in which `marker` is not spelled.
 pub(super) fn without(marker: &str) -> String {
-    format!("~(ANY {} ANY)", quoted(marker))
+    format!("~(BYTES {} BYTES)", quoted(marker))
 }
 
 /// The rule `closed`, which is any text up to and including `close`. Its spelling counts too, because a reply is

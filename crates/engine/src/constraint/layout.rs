@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Pattern, harmony,
-    lark::{closed_rule, has_special, marker, quoted},
+    lark::{WILDCARDS, closed_rule, has_special, marker, quoted},
     notation::{self, Notation},
     schema,
 };
@@ -59,7 +59,7 @@ impl Layout {
             }
             rules += &format!("start: {start}\nanswer: {}\n", answers.join(" | "));
         }
-        layout.outline = (!rules.is_empty()).then(|| rules + "ANY: /(?s:.*)/\n");
+        layout.outline = (!rules.is_empty()).then(|| rules + WILDCARDS);
         Ok(layout)
     }
 

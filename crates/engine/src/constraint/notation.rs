@@ -290,9 +290,9 @@ impl<'a> Notation<'a> {
         let readable = [
             ("null", "/null|None/"),
             ("boolean", "/[tT]rue|[fF]alse/"),
-            ("number", r"(/[-+.0-9]/ ANY)"),
-            ("array", r#"("[" ANY)"#),
-            ("object", r#"("{" ANY)"#),
+            ("number", r"(/[-+.0-9]/ BYTES)"),
+            ("array", r#"("[" BYTES)"#),
+            ("object", r#"("{" BYTES)"#),
         ];
         let others = readable.iter().filter(|(name, _)| kinds.has(name)).map(|(_, texts)| format!(" & ~{texts}"));
         let only_text = format!("{}{}", without(END_OF_ARGUMENT), String::from_iter(others));

@@ -226,8 +226,11 @@ fn a_schema_is_enforced_in_each_notation() {
     let list = json!({"type": "array", "prefixItems": [{"const": 1}], "items": {"type": "null"}, "minItems": 2, "maxItems": 3});
     let map = json!({"type": "object", "properties": {"b": {"const": 1}, "a": {"const": 2}}, "additionalProperties": {"type": "null"}});
     let either = json!({"type": ["string", "integer", "null"], "maxLength": 2, "minimum": 10});
+    let long = json!({"type": ["string", "array"], "maxLength": 100_000});
     #[rustfmt::skip]
-    let cases: [(&str, Value, &[&str], &[&str]); 15] = [
+    let cases: [(&str, Value, &[&str], &[&str]); 17] = [
+        (TAGS, long.clone(), &["a</parameter", "[1]"], &["a</parameter>b", "[a"]),
+        (GEMMA, long, &["`a<|\"|`"], &["`a`b`"]),
         (TAGS, json!({"type": "string"}), &["", "a\n</p>\n", "12", "None"], &["a</parameter>b"]),
         (TAGS, json!({"type": "string", "pattern": r"\d/", "maxLength": 4}), &["a1/b"], &["a", "aa1/b"]),
         (TAGS, json!({"type": "string", "format": "date-time"}), &["2024-02-29T10:00:00Z"], &["2024-02-30T10:00:00Z"]),
