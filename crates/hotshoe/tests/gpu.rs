@@ -7,7 +7,7 @@
 mod tiny;
 
 use std::{
-    env,
+    env, fs,
     io::Write,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -90,6 +90,14 @@ fn a_decode_step_is_one_submission_that_was_encoded_ahead_and_reads_back_one_tok
     };
     assert_eq!(Counters { bytes_written: 0, ..counted }, expected);
     assert_eq!(rig.decode(&settings(gpu()).sampler_backend(Backend::Cpu)).bytes_read, STEPS * 4 * tiny::VOCABULARY);
+
+    // Sliding layers take one more argument.
+    let config = fs::read_to_string(rig.folder.path().join("config.json")).unwrap();
+    let mut config: serde_json::Value = serde_json::from_str(&config).unwrap();
+    (config["model_type"], config["num_key_value_heads"], config["sliding_window"]) =
+        ("mistral".into(), 2.into(), 8.into());
+    tiny::write_json(rig.folder.path(), "config.json", &config);
+    assert_eq!(Counters { bytes_written: 0, ..rig.decode(&settings(gpu())) }, expected);
 }
 
 #[test]
