@@ -152,6 +152,7 @@ impl Blueprint {
             for (id, producer) in candidates {
                 let earlier = &graph.nodes()[producer].op;
                 absorbed[producer] |= attention::absorbs(graph, &node.op, (id, earlier))
+                    || rows::absorbs(graph, &node.op, (id, earlier))
                     || products::absorbs((graph, shape.bindings), &node.op, (id, earlier));
             }
         }
@@ -223,6 +224,11 @@ impl Lowering<'_> {
             Op::Rope { .. } => self.rope(&node.op, result),
             Op::RmsNorm { input, scale, epsilon } => {
                 self.norm(shaders::RMS_NORM, (*input, *scale, None), *epsilon, result)
+            }
+            Op::Binary { left, right, .. }
+                if let Some(&Op::RmsNorm { input, scale, epsilon }) = self.absorbed(*right) =>
+            {
+                self.norm(shaders::RMS_NORM, (input, scale, Some(*left)), epsilon, result)
             }
             Op::LayerNorm { input, scale, bias, epsilon } => {
                 self.norm(shaders::LAYER_NORM, (*input, *scale, *bias), *epsilon, result)

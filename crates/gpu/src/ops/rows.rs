@@ -13,6 +13,12 @@ use crate::{
 pub(super) const LARGEST_VOCABULARY: usize = 1 << 22;
 const FOLD_THREADS: usize = 256;
 
+/// Whether `op` is a sum that takes over the RMS norm of its right side.
+pub(super) fn absorbs(graph: &Graph, op: &Op, (input, producer): (ValueId, &Op)) -> bool {
+    let (&Op::Binary { function: Binary::Add, left, right }, Op::RmsNorm { .. }) = (op, producer) else { return false };
+    input == right && graph.value(left).ty == graph.value(right).ty
+}
+
 /// A sum, a maximum or a minimum of float32, over a window along the middle one of three axes.
 pub(super) struct Fold {
     sign: i32,

@@ -38,7 +38,7 @@ fn shared() -> Option<Arc<Gpu>> {
     Some(Gpu::shared(devices::adapter()?).unwrap())
 }
 
-/// An embedding and a Llama layer, in several block types.
+/// An embedding and a Llama layer with one of Gemma's norms, in several block types.
 fn layer() -> Case {
     let (mut draft, random) = (Draft::new(), &mut Random(1));
     let (ids, positions, page_starts, page_table) =
@@ -68,7 +68,9 @@ fn layer() -> Case {
     let (entries, (window, cap, sinks)) = (Some([key, value]), Default::default());
     let op =
         PagedAttention { query, entries, positions, page_starts, page_table, state, scale: 0.2, window, cap, sinks };
-    let input = builder.push(Op::PagedAttention(op)).unwrap();
+    let left = builder.push(Op::PagedAttention(op)).unwrap();
+    let right = builder.push(Op::RmsNorm { input: left, scale, epsilon: 1e-5 }).unwrap();
+    let input = builder.push(Op::Binary { function: Binary::Add, left, right }).unwrap();
     let input = builder.push(Op::RmsNorm { input, scale, epsilon: 1e-5 }).unwrap();
     let result = builder.push(Op::GatedMatMul { input, gate, up, activation: Activation::Silu }).unwrap();
     draft.finish(&[result])
