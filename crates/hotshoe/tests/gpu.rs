@@ -50,14 +50,18 @@ impl Rig {
         self.count(|| Generator::load(self.folder.path(), settings).unwrap())
     }
 
-    /// What `STEPS` steps of decoding take once it is under way.
+    /// What `STEPS` steps of decoding take once it is under way. The engine runs ahead of a stream's reader, so this
+    /// compares whole replies, after two that warm up.
     fn decode(&self, settings: &Settings) -> Counters {
         let options =
             GenerateOptions::default().temperature(1.0).top_p(0.9).repetition_penalty(1.1).seed(0).ignore_eos(true);
-        // The sampler's list of changes has its full room from the start.
-        let mut stream = self.load(settings).0.stream(Vec::from_iter(0..20u32), &options).unwrap().map(Result::unwrap);
-        stream.nth(2);
-        self.count(|| stream.nth(STEPS - 1)).1
+        let generator = self.load(settings).0;
+        let [.., short, long] = [(0u32, 3), (1, 3), (2, 3), (3, 3 + STEPS)].map(|(first, tokens)| {
+            // The prompts share no prefix, and the sampler's list of changes has its full room from the start.
+            let (prompt, options) = (Vec::from_iter(first..first + 20), options.clone().max_tokens(tokens));
+            self.count(|| generator.generate(prompt, &options).unwrap()).1
+        });
+        long - short
     }
 }
 
