@@ -7,7 +7,7 @@
 mod tiny;
 
 use std::{
-    env,
+    env, fs,
     io::Write,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -50,14 +50,18 @@ impl Rig {
         self.count(|| Generator::load(self.folder.path(), settings).unwrap())
     }
 
-    /// What `STEPS` steps of decoding take once it is under way.
+    /// What `STEPS` steps of decoding take once it is under way. The engine runs ahead of a stream's reader, so this
+    /// compares whole replies, after two that warm up.
     fn decode(&self, settings: &Settings) -> Counters {
         let options =
             GenerateOptions::default().temperature(1.0).top_p(0.9).repetition_penalty(1.1).seed(0).ignore_eos(true);
-        // The sampler's list of changes has its full room from the start.
-        let mut stream = self.load(settings).0.stream(Vec::from_iter(0..20u32), &options).unwrap().map(Result::unwrap);
-        stream.nth(2);
-        self.count(|| stream.nth(STEPS - 1)).1
+        let generator = self.load(settings).0;
+        let [.., short, long] = [(0u32, 3), (1, 3), (2, 3), (3, 3 + STEPS)].map(|(first, tokens)| {
+            // The prompts share no prefix, and the sampler's list of changes has its full room from the start.
+            let (prompt, options) = (Vec::from_iter(first..first + 20), options.clone().max_tokens(tokens));
+            self.count(|| generator.generate(prompt, &options).unwrap()).1
+        });
+        long - short
     }
 }
 
@@ -90,6 +94,14 @@ fn a_decode_step_is_one_submission_that_was_encoded_ahead_and_reads_back_one_tok
     };
     assert_eq!(Counters { bytes_written: 0, ..counted }, expected);
     assert_eq!(rig.decode(&settings(gpu()).sampler_backend(Backend::Cpu)).bytes_read, STEPS * 4 * tiny::VOCABULARY);
+
+    // Sliding layers take one more argument.
+    let config = fs::read_to_string(rig.folder.path().join("config.json")).unwrap();
+    let mut config: serde_json::Value = serde_json::from_str(&config).unwrap();
+    (config["model_type"], config["num_key_value_heads"], config["sliding_window"]) =
+        ("mistral".into(), 2.into(), 8.into());
+    tiny::write_json(rig.folder.path(), "config.json", &config);
+    assert_eq!(Counters { bytes_written: 0, ..rig.decode(&settings(gpu())) }, expected);
 }
 
 #[test]
