@@ -30,6 +30,8 @@ from tiny_models import edit_json, exact_logits, reference_logits, relative_erro
 TOLERANCE = 2e-4
 IDS = token_ids(LENGTH)
 EXACT = {"kv_cache": "float32", "quantize_activations": False}
+# Shaders without a model's sizes in them are compiled once for all families.
+ON_GPU = {"backend": "gpu", "gpu": hs.GpuSettings(optimize_shaders=False)}
 # Those that are converted once more, with their projections joined.
 FUSED = ["smollm3", "qwen3.5-moe", "gemma4-moe"]
 
@@ -62,7 +64,7 @@ def test_logits_match_from_a_folder_and_from_its_gguf(saved, name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_logits_and_replies_match_on_the_gpu(saved, name, gpu):
-    family, settings = saved[name], {"backend": "gpu", "kv_cache": "float32", "prefill_chunk": 33}
+    family, settings = saved[name], ON_GPU | {"kv_cache": "float32", "prefill_chunk": 33}
     with warnings.catch_warnings(action="error"), hs.Generator(family.gguf, activations="float32", **settings) as ours:
         assert relative_error(ours.logits(IDS), family.logits) < TOLERANCE
         prompts = [IDS[:70], IDS[:38]]
@@ -70,6 +72,14 @@ def test_logits_and_replies_match_on_the_gpu(saved, name, gpu):
         assert [reply.token_ids for reply in ours.generate_batch(prompts, max_tokens=6)] == [
             r.token_ids for r in wanted
         ]
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-moe", "gpt2"])
+def test_a_gpu_with_its_default_precision_stays_close(saved, name, gpu):
+    """By the median, since rounding to float16 may give a token another expert."""
+    with warnings.catch_warnings(action="error"), hs.Generator(saved[name].folder, **ON_GPU) as ours:
+        rows = zip(np.asarray(ours.logits(IDS)), saved[name].logits, strict=True)
+    assert np.median([relative_error(*pair) for pair in rows]) < 1e-2
 
 
 @pytest.mark.parametrize("name", FAMILIES)

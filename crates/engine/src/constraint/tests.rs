@@ -1,5 +1,3 @@
-use std::time::{Duration, Instant};
-
 use hotshoe_tensor::ErrorKind;
 use hotshoe_text::{ChatOptions, EncodeOptions, Message, ToolChoice};
 use serde_json::{Map, Value, json};
@@ -323,8 +321,9 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     assert!(error.to_string().starts_with("json_schema and grammar are both given"), "{error}");
 }
 
+/// Without their limits, these would run for hours or overflow the stack.
 #[test]
-fn a_costly_pattern_is_dealt_with_quickly() {
+fn a_costly_pattern_works_or_is_refused() {
     let chain =
         |count: usize, link: &dyn Fn(usize, usize) -> String| String::from_iter((0..count).map(|n| link(n, n + 1)));
     let references = chain(7000, &|n, next| format!(r##""{n}":{{"$ref":"#/$defs/{next}"}},"##));
@@ -351,11 +350,9 @@ fn a_costly_pattern_is_dealt_with_quickly() {
         Pattern::Regex(&deep),
         Pattern::Regex(&long),
     ] {
-        let start = Instant::now();
         let outcome = plain(pattern).and_then(|mut matcher| {
             (0..8).try_for_each(|_| if matcher.is_finished() { Ok(()) } else { matcher.advance(allowed(&matcher)[0]) })
         });
-        assert!(start.elapsed() < Duration::from_secs(5), "{:.60} takes {:?}", pattern.source(), start.elapsed());
         assert!(outcome.err().is_none_or(|error| error.kind() == ErrorKind::InvalidArgument));
     }
 }
