@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use hotshoe_graph::{
     Builder, Dim, Graph, KvLayer, Op, PagedAttention, Projection, StepValues, ValueId,
-    reference::{KvCache, evaluate},
+    reference::{Cache, evaluate},
 };
 use hotshoe_tensor::{DType, Result, Tensor, TensorView, TensorViewMut};
 
@@ -31,7 +31,7 @@ fn a_graph_evaluates_and_prints() -> Result<()> {
     evaluate(
         &graph,
         &weights,
-        &mut KvCache::new(DType::F32),
+        &mut Cache::new(DType::F32, 0),
         (&inputs, &mut [TensorViewMut::new(&mut y, &[1, 2])?]),
         &|| Ok(()),
     )?;

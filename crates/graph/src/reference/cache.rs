@@ -9,12 +9,15 @@ use crate::{PAGE_TOKENS, Pool};
 
 const Q8_0_BLOCK: usize = 32;
 
+/// A key and a value, by layer and `page * PAGE_TOKENS + offset`.
+type Entries = HashMap<(usize, usize), [Vec<f32>; 2]>;
+
 /// The keys and values of every position, and the recurrent state of every slot, that have been stored so far.
 #[derive(Debug)]
 pub struct Cache {
     dtype: DType,
-    /// By pool, and then by layer and `page * PAGE_TOKENS + offset`.
-    pub(super) entries: [HashMap<(usize, usize), [Vec<f32>; 2]>; 2],
+    /// By pool.
+    pub(super) entries: [Entries; 2],
     /// By layer and slot.
     pub(super) states: HashMap<(usize, usize), Vec<f32>>,
     pub(super) slots: usize,
