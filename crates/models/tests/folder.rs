@@ -67,9 +67,9 @@ fn ropes(model: &LanguageModel) -> Vec<(Vec<f32>, f32)> {
 fn the_graph_is_fused_and_drops_unwanted_rows_after_the_last_attention() {
     let graph = load(&json!({})).unwrap().graph;
     let ops: Vec<_> = graph.nodes().iter().map(|node| node.op.name()).collect();
-    let (attend, rest) = ("rms_norm matmul rope rope paged_attention", "matmul rms_norm gated_matmul matmul");
-    let layers = format!("{attend} {rest} {attend} gather_rows gather_rows {rest}");
-    assert_eq!(ops.join(" "), format!("embedding rope_table {layers} rms_norm matmul"));
+    let (attend, rest) = ("rope rope paged_attention", "matmul rms_norm gated_matmul matmul");
+    let layers = format!("rms_norm matmul rope_table {attend} {rest} rms_norm matmul {attend} gather_rows gather_rows {rest}");
+    assert_eq!(ops.join(" "), format!("embedding {layers} rms_norm matmul"));
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn bad_values_are_refused_by_name() {
     use ErrorKind::{Malformed, Unsupported};
     let sliding = ["sliding_attention"; 2];
     let cases = [
-        (json!({"model_type": null}), Unsupported, "is null, but the known ones are llama, mistral, qwen2, qwen3"),
+        (json!({"model_type": null}), Unsupported, "is null, but the known ones are llama, mistral, mixtral"),
         (json!({"quantization_config": {"bits": 4}}), Unsupported, r#"config.json is {"bits":4}"#),
         (json!({"hidden_act": "relu"}), Unsupported, r#"`hidden_act` in config.json is "relu""#),
         (json!({"is_causal": false}), Unsupported, "`is_causal`"),
