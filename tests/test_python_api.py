@@ -42,7 +42,7 @@ def g(folder):
 
 
 def test_the_package_needs_nothing_else():
-    assert not metadata.requires("hotshoe")
+    assert all("extra ==" in requirement for requirement in metadata.requires("hotshoe"))
     assert hs.__version__ == metadata.version("hotshoe")
     check = "import sys, hotshoe; assert not {'numpy', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -78,14 +78,17 @@ def test_decode_matches_prefill(load):
         assert prefilled.logprobs[0].top == decoded.logprobs[count].top
 
 
-def test_a_prefix_hit_matches_a_miss(load):
-    expected = sample(load(), IDS)
+def test_a_prefix_hit_matches_a_miss(load, request):
+    """Sliding layers keep their state where two prompts have parted, if that saves a page."""
+    expected, slides = sample(load(), IDS), "window" in request.node.name
     for shared in [LENGTH - 1, 608, 301, 1]:
         generator = load()
         # The rest of the shared page holds another sequence's keys and values.
-        sample(generator, IDS[:shared] + [(token + 1) % VOCABULARY for token in IDS[shared:]], 40)
+        for shift in [1, 2] if slides else [1]:
+            sample(generator, IDS[:shared] + [(token + shift) % VOCABULARY for token in IDS[shared:]], 40)
         reply = sample(generator, IDS)
-        assert (reply.usage.cached_tokens, reply.logprobs) == (shared, expected.logprobs)
+        assert reply.usage.cached_tokens == (0 if slides and shared < 32 else shared)
+        assert reply.logprobs == expected.logprobs
 
 
 def test_neighbours_do_not_change_a_reply(load):
