@@ -68,7 +68,8 @@ fn the_graph_is_fused_and_drops_unwanted_rows_after_the_last_attention() {
     let graph = load(&json!({})).unwrap().graph;
     let ops: Vec<_> = graph.nodes().iter().map(|node| node.op.name()).collect();
     let (attend, rest) = ("rope rope paged_attention", "matmul rms_norm gated_matmul matmul");
-    let layers = format!("rms_norm matmul rope_table {attend} {rest} rms_norm matmul {attend} gather_rows gather_rows {rest}");
+    let layers =
+        format!("rms_norm matmul rope_table {attend} {rest} rms_norm matmul {attend} gather_rows gather_rows {rest}");
     assert_eq!(ops.join(" "), format!("embedding {layers} rms_norm matmul"));
 }
 
