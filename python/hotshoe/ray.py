@@ -13,8 +13,8 @@ try:
     import filelock
     import pyarrow as pa
     import ray.data
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f'{error}; hotshoe.ray needs `pip install "hotshoe[ray]"`', name=error.name) from error
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(f'{_error}; hotshoe.ray needs `pip install "hotshoe[ray]"`', name=_error.name) from None
 
 if TYPE_CHECKING:
     from ._hotshoe import _Options
