@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -33,6 +34,51 @@ def smollm2():
     """The folder of HuggingFaceTB/SmolLM2-135M-Instruct, downloaded once into the hub's cache."""
     files = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*.json"]
     return Path(huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+def download(model):
+    """The folder of a model, with its configs, its tokenizer and its safetensors weights."""
+    files = ["*.json", "model.safetensors", "vocab.txt", "merges.txt", "spiece.model"]
+    return Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return download("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def reranker():
+    return download("cross-encoder/ms-marco-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def flan_t5():
+    return download("google/flan-t5-small")
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return download("openai/whisper-tiny")
+
+
+@pytest.fixture(scope="session")
+def speak(require_program, tmp_path_factory):
+    """`speak(text, voice="en-us")` gives the path of a WAV file, 16-bit mono at 22,050 Hz."""
+    program = require_program("espeak-ng", "espeak-ng")
+
+    def make(text, voice="en-us"):
+        path = tmp_path_factory.mktemp("speech") / "spoken.wav"
+        subprocess.run([program, "-v", voice, "-s", "140", "-w", path, text], check=True)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def speech(speak):
+    """One short sentence."""
+    return speak("The weather is very nice today.")
 
 
 @pytest.fixture(scope="session")
