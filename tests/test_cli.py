@@ -291,3 +291,10 @@ def test_perplexity_of_a_long_file_with_a_start_token_and_a_leading_space(hotsho
     flags = ["--window", 128, "--stride", 127, "--json", *EXACT]
     found = json.loads(hotshoe("perplexity", tmp_path, tmp_path / "text", *flags))
     assert (found["tokens"], found["nats_per_token"]) == (len(ids), pytest.approx(np.mean(losses), rel=1e-5))
+
+
+@pytest.mark.parametrize(("words", "wanted"), [("per", ["perplexity"]), ("run m --weights q4", ["q4_k", "q4_0"])])
+def test_bash_completes_commands_and_values(hotshoe, words, wanted):
+    script = hotshoe("completions", "bash") + f"COMP_WORDS=(hotshoe {words}); COMP_CWORD={len(words.split())}\n"
+    script += '_hotshoe hotshoe "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"'
+    assert subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout.split() == wanted

@@ -6,6 +6,7 @@ mod bench;
 mod cache;
 mod call;
 mod chat;
+mod completions;
 mod convert;
 mod devices;
 mod explain;
@@ -58,6 +59,8 @@ enum Command {
     Devices(devices::Devices),
     /// List or remove the packed weights that loading keeps
     Cache(cache::Cache),
+    /// Print a script that lets a shell complete commands and flags
+    Completions(completions::Completions),
 }
 
 /// Runs a command line, whose first word is the program. The exit status is 0, 1 for a failure or 2 for wrong usage.
@@ -81,6 +84,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Convert(convert) => convert.run(),
         Command::Devices(devices) => devices.run(),
         Command::Cache(cache) => cache.run(),
+        Command::Completions(completions) => completions.run(),
     });
     match outcome.unwrap_or_else(|panic| Err(panic.into())) {
         Ok(()) | Err(Failure::ClosedPipe) => 0,
