@@ -18,6 +18,8 @@ from typing import (
     overload,
 )
 
+from typing_extensions import disjoint_base
+
 from ._completion import Chunk, Completion
 from ._device import Device, DeviceInfo
 from ._dtype import DType
@@ -27,6 +29,7 @@ from ._stats import Stats
 
 __all__ = [
     "Generator",
+    "LoadedModel",
     "Session",
     "CacheFile",
     "normalize_settings",
@@ -148,8 +151,22 @@ class _Info(TypedDict):
     cache_path: str | None
     cache_reason: str | None
 
+@disjoint_base
+class LoadedModel:
+    @property
+    def stats(self) -> Stats: ...
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+    @property
+    def info(self) -> _Info: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
+    ) -> None: ...
+
 @final
-class Generator:
+class Generator(LoadedModel):
     def __new__(
         cls,
         model: _Model,
@@ -170,17 +187,6 @@ class Generator:
     def load_adapter(self, name: str, path: str | os.PathLike[str], *, revision: str | None = None) -> None: ...
     def unload_adapter(self, name: str) -> None: ...
     def logits(self, token_ids: _TokenIds, *, adapter: str | None = None) -> Tensor: ...
-    @property
-    def stats(self) -> Stats: ...
-    @property
-    def tokenizer(self) -> Tokenizer: ...
-    @property
-    def info(self) -> _Info: ...
-    def close(self) -> None: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
-    ) -> None: ...
 
 @final
 class Session:

@@ -1,30 +1,28 @@
 //! `hs.Generator`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
-use hotshoe::{Info, Prompt, Stats};
+use hotshoe::Prompt;
 use pyo3::{prelude::*, types::PyDict};
 
 use crate::{
     arguments::Argument,
     completion::completion,
     error::Raise,
-    interrupt::{self, detached},
-    model,
+    interrupt::detached,
+    loaded::LoadedModel,
     modules::Invocation,
     options::{generate_options, score_options},
     session::Session,
-    settings,
     stream::Stream,
     tensor::Tensor,
-    tokenizer::Tokenizer,
 };
 
 /// A language model that is ready to generate. Threads and tasks may share it, and their requests run together.
 ///
 /// `model` is a hub id, a Hugging Face folder, a GGUF file, or an open GGUF file or descriptor. Any field of
 /// `Settings` may be given as a keyword, and wins over `settings`.
-#[pyclass(module = "hotshoe", frozen, weakref)]
+#[pyclass(module = "hotshoe", extends = LoadedModel, frozen)]
 pub struct Generator(hotshoe::Generator);
 
 #[pymethods]
@@ -36,12 +34,8 @@ impl Generator {
         revision: Option<&Bound<PyAny>>,
         settings: Option<&Bound<PyAny>>,
         keywords: Option<&Bound<PyDict>>,
-    ) -> PyResult<Self> {
-        let settings = settings::settings(model.py(), settings, keywords)?;
-        let generator = model::open(model, revision, |model, progress| {
-            hotshoe::Generator::load_with_progress(model, &settings, progress)
-        })?;
-        Ok(Self(generator.with_interrupt(Arc::new(interrupt::check))))
+    ) -> PyResult<PyClassInitializer<Self>> {
+        LoadedModel::open(model, revision, settings, keywords, Self)
     }
 
     /// Continues a text or a list of token ids.
@@ -84,7 +78,7 @@ impl Generator {
     #[pyo3(signature = (prompt, **options))]
     fn submit(&self, py: Python, prompt: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Invocation> {
         let (prompt, options) = (Argument::new("prompt", prompt).prompt()?, generate_options(options)?);
-        detached(py, || self.0.submit(prompt, &options)).map(Invocation::of_request)
+        Ok(Invocation::of_request(detached(py, || self.0.submit(prompt, &options))?, "a generator", completion))
     }
 
     /// For each continuation, which is text or token ids, the log-probability of each of its tokens after the prompt.
@@ -120,15 +114,6 @@ impl Generator {
         detached(py, logits).map(Tensor)
     }
 
-    /// Its requests and its KV pages as they are now.
-    #[getter]
-    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let Stats { running, waiting, used_pages, cached_pages, total_pages, steps, step_tokens, preemptions, .. } =
-            self.0.stats().or_raise(py)?;
-        let fields = (running, waiting, used_pages, cached_pages, total_pages, steps, step_tokens, preemptions);
-        crate::class(py, "Stats")?.call1(fields)
-    }
-
     /// Loads a LoRA adapter in PEFT's format, from a folder or a hub id, for the requests that give `adapter=name`.
     ///
     /// An earlier adapter of that name is replaced, except in the requests that have it.
@@ -154,57 +139,6 @@ impl Generator {
     fn unload_adapter(&self, py: Python, name: &Bound<PyAny>) -> PyResult<()> {
         let name = Argument::new("name", name).text()?;
         detached(py, || self.0.unload_adapter(&name))
-    }
-
-    /// The model's tokenizer. A model that has none raises `FileNotFoundError`, and takes only token ids.
-    #[getter]
-    fn tokenizer(&self, py: Python) -> PyResult<Tokenizer> {
-        self.0.tokenizer().map(Tokenizer).or_raise(py)
-    }
-
-    /// What was loaded, with every default filled in.
-    #[getter]
-    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (info, dict) = (self.0.info(), PyDict::new(py));
-        dict.set_item("architecture", info.architecture)?;
-        dict.set_item("weights", info.weights)?;
-        dict.set_item("stored_weights", info.stored_weights)?;
-        dict.set_item("converted_weights", info.converted_weights)?;
-        dict.set_item("backend", info.backend.name())?;
-        dict.set_item("sampler_backend", info.sampler_backend.name())?;
-        dict.set_item("activations", info.activations.name())?;
-        dict.set_item("device", info.device)?;
-        dict.set_item("isa", info.isa)?;
-        dict.set_item("threads", info.threads)?;
-        dict.set_item("context", info.context)?;
-        dict.set_item("vocabulary", info.vocabulary)?;
-        dict.set_item("cache", info.cache)?;
-        dict.set_item("cache_path", info.cache_path.map(|path| path.into_os_string()))?;
-        dict.set_item("cache_reason", info.cache_reason)?;
-        dict.set_item("program_cache", info.program_cache)?;
-        dict.set_item("program_cache_path", info.program_cache_path.map(|path| path.into_os_string()))?;
-        dict.set_item("program_cache_reason", info.program_cache_reason)?;
-        dict.set_item("benchmark", info.benchmark)?;
-        Ok(dict)
-    }
-
-    /// Frees the model. What is in flight, and every later call, raises `AbortedError`.
-    fn close(&self, py: Python) -> PyResult<()> {
-        py.detach(|| hotshoe_cli::catch_panic(|| self.0.close())).or_raise(py)
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
-    fn __exit__(&self, py: Python, _kind: Py<PyAny>, _error: Py<PyAny>, _traceback: Py<PyAny>) -> PyResult<()> {
-        self.close(py)
-    }
-
-    fn __repr__(&self) -> String {
-        let Info { architecture, weights, backend, context, .. } = self.0.info();
-        format!("<hotshoe.Generator {architecture} weights={weights} backend={backend} context={context}>")
     }
 }
 

@@ -8,6 +8,7 @@ mod completion;
 mod error;
 mod generator;
 mod interrupt;
+mod loaded;
 mod model;
 mod modules;
 mod npy;
@@ -32,6 +33,7 @@ mod _hotshoe {
     #[pymodule_export]
     use crate::{
         generator::Generator,
+        loaded::LoadedModel,
         session::Session,
         settings::{CacheFile, check_gpu_settings, normalize_settings, resolve_settings},
         stream::Stream,

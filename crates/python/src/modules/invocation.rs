@@ -5,14 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hotshoe::{Completion, Result, Tensor};
+use hotshoe::{Result, Tensor};
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyType};
 
 use super::{Optional, Results};
 use crate::{
     arguments::Argument,
     callbacks::Callback,
-    completion::completion,
     error::{Raise, wrong_value},
     interrupt::{self, detached},
     threads,
@@ -26,27 +25,31 @@ const SLICE: Duration = Duration::from_millis(50);
 pub struct Invocation {
     /// The same work, whatever it gives.
     pub inner: hotshoe::Invocation<()>,
-    work: Work,
+    /// What it is an invocation of.
+    subject: String,
+    result: Converter,
 }
 
-enum Work {
-    Call(hotshoe::Invocation<Vec<Tensor>>, hotshoe::Function),
-    Request(hotshoe::Invocation<Completion>),
-}
+/// Gives the value of work that has ended well.
+type Converter = Box<dyn Fn(Python) -> PyResult<Bound<PyAny>> + Send + Sync>;
 
 impl Invocation {
     pub fn of_call(call: hotshoe::Invocation<Vec<Tensor>>, function: hotshoe::Function) -> Self {
-        Self { inner: call.without_result(), work: Work::Call(call, function) }
+        Self::of_request(call, function.to_string(), move |py, tensors| {
+            Results::new(py, &function, tensors)?.into_bound_py_any(py)
+        })
     }
 
-    pub fn of_request(request: hotshoe::Invocation<Completion>) -> Self {
-        Self { inner: request.without_result(), work: Work::Request(request) }
-    }
-
-    fn subject(&self) -> String {
-        match &self.work {
-            Work::Call(_, function) => function.to_string(),
-            Work::Request(_) => "a generator".into(),
+    /// Its result is what `convert` makes of the request's.
+    pub fn of_request<T: Clone + Send + Sync + 'static>(
+        request: hotshoe::Invocation<T>,
+        subject: impl Into<String>,
+        convert: impl Fn(Python, T) -> PyResult<Bound<PyAny>> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            inner: request.without_result(),
+            subject: subject.into(),
+            result: Box::new(move |py| convert(py, request.result().or_raise(py)?)),
         }
     }
 
@@ -67,8 +70,8 @@ impl Invocation {
         if self.ends_within(timeout)? {
             return Ok(());
         }
-        let (function, seconds) = (self.subject(), timeout.unwrap_or_default().as_secs_f64());
-        let message = format!("the invocation of {function} has not ended within {seconds} s, and goes on");
+        let (subject, seconds) = (&self.subject, timeout.unwrap_or_default().as_secs_f64());
+        let message = format!("the invocation of {subject} has not ended within {seconds} s, and goes on");
         Err(hotshoe::Error::new(hotshoe::ErrorKind::TimedOut, message))
     }
 }
@@ -99,16 +102,11 @@ impl Invocation {
         detached(py, || self.ends_within(timeout))
     }
 
-    /// Waits as `wait` does, and gives a function's tensors or a request's completion. It can be repeated.
+    /// Waits as `wait` does, and gives a function's tensors or what the request asked for. It can be repeated.
     #[pyo3(signature = (timeout=None))]
     fn result<'py>(&self, py: Python<'py>, timeout: Optional) -> PyResult<Bound<'py, PyAny>> {
         self.wait(py, timeout)?;
-        match &self.work {
-            Work::Call(call, function) => {
-                Results::new(py, function, call.result().or_raise(py)?)?.into_bound_py_any(py)
-            }
-            Work::Request(request) => completion(py, request.result().or_raise(py)?),
-        }
+        (self.result)(py)
     }
 
     /// Has the work stop before its next op and fail with `AbortedError`. Does not wait, or change what has ended.
@@ -145,7 +143,7 @@ impl Invocation {
             Ok(false) => "pending".into(),
             Err(error) => format!("failed: {error}"),
         };
-        format!("<hotshoe.Invocation of {}, {status}>", self.subject())
+        format!("<hotshoe.Invocation of {}, {status}>", self.subject)
     }
 }
 
