@@ -1,5 +1,6 @@
 """Loading by hub id: what is downloaded, the cache that Python shares, refusals, and bad networks."""
 
+import json
 import os
 import shutil
 import signal
@@ -80,6 +81,37 @@ def test_a_tokenizer_needs_no_weights(hub):
     tokenizer = hs.Tokenizer.load("owner/tiny")
     assert tokenizer.decode(tokenizer.encode("héllo")) == "héllo"
     assert WEIGHTS not in hub.downloaded()
+
+
+def test_sentence_modules_are_downloaded_without_other_copies(hub, folder, models):
+    wanted = ["1_Pooling/config.json", "2_Dense/config.json", f"2_Dense/{WEIGHTS}", "preprocessor_config.json"]
+    wanted += ["config_sentence_transformers.json", "sentence_bert_config.json"]
+    unwanted = ["2_Dense/pytorch_model.bin", "onnx/config.json", "onnx/model.onnx", f"old/{WEIGHTS}", "vocab.txt"]
+    for name in wanted + unwanted:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps({"name": name}))
+    paths = ["", "1_Pooling", "2_Dense", "3_Normalize", "../elsewhere"]
+    (folder / "modules.json").write_text(json.dumps([{"path": path} for path in paths]))
+    hub.publish("owner/tiny", folder)
+    assert_loads(models[0])
+    assert hub.downloaded() == sorted([*NEEDED, *wanted, "modules.json"])
+
+    (folder / WEIGHTS).unlink()
+    hub.publish("owner/tiny", folder)
+    with pytest.raises(FileNotFoundError, match="owner/tiny has no model.safetensors"):
+        hs.Generator("owner/tiny")
+
+
+def test_older_vocabulary_files_stand_in_for_tokenizer_json(hub, tmp_path, monkeypatch):
+    folder = tmp_path / "bert"
+    folder.mkdir()
+    (folder / "config.json").write_text('{"model_type": "bert"}')
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nhi\n")
+    hub.publish("owner/bert", folder)
+    assert hs.Tokenizer.load("owner/bert").encode("Hi") == [2, 4, 3]
+    assert hub.downloaded() == ["config.json", "vocab.txt"]
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert hs.Tokenizer.load("owner/bert").encode("Hi") == [2, 4, 3]
 
 
 def test_the_index_decides_which_shards_are_downloaded(hub, models, tmp_path):

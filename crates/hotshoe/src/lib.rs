@@ -51,7 +51,7 @@ pub use hotshoe_runtime::{
     Signature, Speculation, TensorSpec, WarningKind, WeightType as Weights, set_warning_handler,
 };
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
-pub use hotshoe_text::{ChatOptions, EncodeOptions, Message, ToolCall, ToolChoice};
+pub use hotshoe_text::{ChatOptions, EncodeOptions, Encoded, Message, ToolCall, ToolChoice};
 pub use model::Model;
 pub use modules::{
     Buffer, Context, ExplainedGraph, ExplainedOp, Explanation, Instance, InvokeOptions, Module, ModuleOptions,

@@ -1,7 +1,7 @@
 //! A model's tokenizer and chat template.
 
 use hotshoe_tensor::Result;
-use hotshoe_text::{ChatOptions, EncodeOptions, Message};
+use hotshoe_text::{ChatOptions, EncodeOptions, Encoded, Message};
 
 use crate::{
     Model, Progress,
@@ -33,6 +33,37 @@ impl Tokenizer {
     /// The token ids of `text`, never padded or truncated.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
         self.0.encode(text, options)
+    }
+
+    /// One text or a pair as an encoder takes it. With a `limit` on the total, the longer text loses tokens first.
+    pub fn encode_passage(&self, first: &str, second: Option<&str>, limit: Option<usize>) -> Result<Encoded> {
+        self.0.encode_passage(first, second, limit)
+    }
+
+    /// What an encoder-decoder reads, cut to `limit`. `language` is the text's own for M2M100 and NLLB, and the wanted
+    /// one for Marian.
+    pub fn encode_source(&self, text: &str, language: Option<&str>, limit: Option<usize>) -> Result<Vec<u32>> {
+        self.0.encode_source(text, language, limit)
+    }
+
+    /// Text as a decoder writes it, with no special tokens added.
+    pub fn encode_target(&self, text: &str) -> Result<Vec<u32>> {
+        self.0.encode_target(text)
+    }
+
+    /// The token of a language, such as `fr` or `fra_Latn`.
+    pub fn language_id(&self, code: &str) -> Result<u32> {
+        self.0.language_id(code)
+    }
+
+    /// The codes of the languages that have a token.
+    pub fn languages(&self) -> Vec<&str> {
+        self.0.languages().collect()
+    }
+
+    /// The most tokens that the model was meant to take, if the tokenizer's config says.
+    pub fn max_length(&self) -> Option<usize> {
+        self.0.max_length()
     }
 
     /// The text of `ids`, with or without special tokens. Bytes that are not UTF-8 become U+FFFD, and ids past the

@@ -37,4 +37,4 @@ pub use npy::load_npy;
 pub use provider::{Provider, SharedIndex, Span};
 pub use save::SaveOptions;
 pub use stamp::FileStamp;
-pub use text::{read_json, read_text};
+pub use text::{read_bytes, read_json, read_text};

@@ -12,6 +12,11 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// Reads UTF-8 text, or UTF-16 that starts with a byte-order mark. The mark is dropped; line endings are kept.
 pub fn read_text(path: &Path) -> Result<String> {
+    decode(read_bytes(path)?).map_err(|error| error.within(path.display()))
+}
+
+/// Reads a file that is no larger than text may be, such as a SentencePiece model.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut file = open_regular(path, Access::READ)?;
     let len = file.metadata().map_err(|error| Error::io(path, error))?.len();
     ensure!(
@@ -22,7 +27,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     );
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(|error| Error::io(path, error))?;
-    refuse_lfs_pointer(&bytes).and_then(|()| decode(bytes)).map_err(|error| error.within(path.display()))
+    refuse_lfs_pointer(&bytes).map(|()| bytes).map_err(|error| error.within(path.display()))
 }
 
 /// Reads JSON through [`read_text`]. Python's bare `Infinity`, `-Infinity` and `NaN` become null.

@@ -33,6 +33,47 @@ impl Tokenizer {
         detached(py, || self.0.encode(&text, options))
     }
 
+    /// The ids and token types of one text or a pair. With a `limit` on the total, the longer text is cut first.
+    #[pyo3(signature = (text, pair=None, *, limit=None))]
+    fn encode_passage(
+        &self,
+        text: &Bound<PyAny>,
+        pair: Option<&Bound<PyAny>>,
+        limit: Option<&Bound<PyAny>>,
+    ) -> PyResult<(Vec<u32>, Vec<u32>)> {
+        let (py, text) = (text.py(), Argument::new("text", text).text()?);
+        let pair = pair.map(|pair| Argument::new("pair", pair).text()).transpose()?;
+        let limit = limit.map(|limit| Argument::new("limit", limit).count()).transpose()?;
+        let encoded = detached(py, || self.0.encode_passage(&text, pair.as_deref(), limit))?;
+        Ok((encoded.ids, encoded.types))
+    }
+
+    /// What an encoder-decoder reads. `language` is the text's own for M2M100 and NLLB, and the wanted one for Marian.
+    #[pyo3(signature = (text, language=None, *, limit=None))]
+    fn encode_source(
+        &self,
+        text: &Bound<PyAny>,
+        language: Option<&Bound<PyAny>>,
+        limit: Option<&Bound<PyAny>>,
+    ) -> PyResult<Vec<u32>> {
+        let (py, text) = (text.py(), Argument::new("text", text).text()?);
+        let language = language.map(|code| Argument::new("language", code).text()).transpose()?;
+        let limit = limit.map(|limit| Argument::new("limit", limit).count()).transpose()?;
+        detached(py, || self.0.encode_source(&text, language.as_deref(), limit))
+    }
+
+    /// Text as a decoder writes it, with no special tokens added.
+    fn encode_target(&self, py: Python, text: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+        let text = Argument::new("text", text).text()?;
+        detached(py, || self.0.encode_target(&text))
+    }
+
+    /// The token of a language, such as `fr` or `fra_Latn`.
+    fn language_id(&self, py: Python, code: &Bound<PyAny>) -> PyResult<u32> {
+        let code = Argument::new("code", code).text()?;
+        detached(py, || self.0.language_id(&code))
+    }
+
     /// The text of `ids`. Bytes that are not UTF-8 become U+FFFD, and ids past the vocabulary have no text.
     #[pyo3(signature = (ids, skip_special_tokens=false))]
     fn decode(&self, py: Python, ids: &Bound<PyAny>, skip_special_tokens: bool) -> PyResult<String> {
@@ -64,6 +105,18 @@ impl Tokenizer {
     #[getter]
     fn vocabulary_size(&self) -> usize {
         self.0.vocabulary_size()
+    }
+
+    /// The most tokens that the model was meant to take, if the tokenizer's config says.
+    #[getter]
+    fn max_length(&self) -> Option<usize> {
+        self.0.max_length()
+    }
+
+    /// The codes of the languages that have a token.
+    #[getter]
+    fn languages(&self) -> Vec<&str> {
+        self.0.languages()
     }
 
     /// Whether the model comes with a chat template.

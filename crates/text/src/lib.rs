@@ -19,4 +19,4 @@ pub use reply::{
     ToolCall, harmony, is_label, marker_parts,
 };
 pub use stream::TextStream;
-pub use tokenizer::{EncodeOptions, GgufTokenizer, Tokenizer};
+pub use tokenizer::{EncodeOptions, Encoded, GgufTokenizer, Tokenizer};

@@ -45,7 +45,7 @@ impl TextStream {
     /// the bytes of its tokens, which is what a constraint holds to a pattern.
     #[must_use]
     pub fn verbatim(mut self) -> Self {
-        self.decoding.first = false;
+        self.decoding.keep_spaces();
         self
     }
 

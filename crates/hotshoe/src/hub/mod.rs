@@ -11,6 +11,7 @@ mod gguf;
 mod http;
 mod id;
 mod onnx;
+mod pipeline;
 mod snapshot;
 
 use std::{
@@ -113,7 +114,7 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
     }
 
     let essential = match needs {
-        Needs::Tokenizer => TOKENIZER,
+        Needs::Tokenizer => vocabulary_files(snapshot).next().unwrap_or(TOKENIZER),
         _ if snapshot.has(SHARD_INDEX) => SHARD_INDEX,
         _ => WEIGHTS,
     };
@@ -129,9 +130,13 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
         hotshoe_models::check_folder(snapshot.folder())?;
     }
     if needs != Needs::Parameters {
-        for name in Tokenizer::FILES.iter().chain(&[GENERATION_CONFIG]).filter(|name| snapshot.has(name)) {
+        let beside = Tokenizer::FILES.iter().copied().chain([GENERATION_CONFIG]).filter(|name| snapshot.has(name));
+        for name in beside.chain(vocabulary_files(snapshot)) {
             snapshot.get(name)?;
         }
+    }
+    if needs == Needs::Weights {
+        pipeline::get(snapshot)?;
     }
     let path = snapshot.get(essential)?;
     if essential == SHARD_INDEX {
@@ -140,6 +145,12 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
         }
     }
     Ok(snapshot.folder().to_owned())
+}
+
+/// `tokenizer.json` or, where the repository has none, the older files that it has.
+fn vocabulary_files(snapshot: &Snapshot) -> impl Iterator<Item = &'static str> {
+    let names = if snapshot.has(TOKENIZER) { &[TOKENIZER] } else { Tokenizer::OLDER_FILES };
+    names.iter().copied().filter(|name| snapshot.has(name))
 }
 
 /// The files that a shard index names, each once.

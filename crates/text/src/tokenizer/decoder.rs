@@ -9,7 +9,7 @@ use tokenizers::{
     normalizers::Replace,
 };
 
-use super::{Tokenizer, sentencepiece::SPACE, without_panic};
+use super::{Tokenizer, sentencepiece::SPACE, tidy::Tidy, without_panic};
 
 /// How a vocabulary's tokens stand for text.
 pub(super) struct Spelling {
@@ -21,6 +21,10 @@ pub(super) struct Spelling {
     byte_fallback: bool,
     /// Ids that only fill the vocabulary up, and have no text.
     pub unused: HashSet<u32>,
+    /// The space before punctuation and English contractions is dropped.
+    pub closes_up: bool,
+    /// When set, this follows each special token, what comes next starts as a text does, and the whole is trimmed.
+    after_special: Option<&'static str>,
 }
 
 impl Spelling {
@@ -31,6 +35,8 @@ impl Spelling {
             byte_fallback: has(|step| matches!(step, DecoderWrapper::ByteFallback(_))),
             decoder,
             unused: HashSet::new(),
+            closes_up: false,
+            after_special: None,
         }
     }
 
@@ -39,6 +45,11 @@ impl Spelling {
         let mut steps = vec![Replace::new(SPACE, " ")?.into(), ByteFallback::new().into(), Fuse::new().into()];
         steps.extend(space_prefix.then(|| Strip::new(' ', 1, 0).into()));
         Ok(Self::new(Some(Sequence::new(steps).into())))
+    }
+
+    /// Marian's and M2M100's, which decode each stretch between special tokens on its own.
+    pub fn stretches(after_special: &'static str) -> tokenizers::Result<Self> {
+        Ok(Self { after_special: Some(after_special), ..Self::sentencepiece(true)? })
     }
 
     pub fn is_byte_level(&self) -> bool {
@@ -109,8 +120,9 @@ pub(crate) struct Decoding {
     skip_special: bool,
     /// The exceptions to `skip_special`.
     pub shown_special: Vec<u32>,
-    /// No token has been shown yet.
-    pub first: bool,
+    /// The next token starts a text.
+    first: bool,
+    tidy: Tidy,
     /// The start of a character whose last bytes are still to come.
     unfinished: Vec<u8>,
 }
@@ -123,26 +135,43 @@ impl Decoding {
             skip_special,
             shown_special: Vec::new(),
             first: true,
+            tidy: Tidy::default(),
             unfinished: Vec::new(),
         };
         decoding.first = !earlier.iter().any(|&id| decoding.shown_token(id).is_some());
+        let Spelling { after_special, closes_up, .. } = tokenizer.0.spelling;
+        decoding.tidy = Tidy::new(after_special.is_some(), closes_up, decoding.first);
         decoding
+    }
+
+    /// Makes the text exactly the bytes of its tokens, with no space dropped.
+    pub fn keep_spaces(&mut self) {
+        (self.first, self.tidy) = (false, Tidy::default());
     }
 
     /// Appends to `text` the characters that `id` completes.
     pub fn push(&mut self, id: u32, text: &mut String) -> Result<()> {
         let Some(token) = self.shown_token(id) else { return Ok(()) };
-        let bytes = self.tokenizer.spell(id, token, self.first)?;
-        self.first = false;
+        let mut bytes = self.tokenizer.spell(id, token, self.first)?;
+        self.first = match self.tokenizer.0.spelling.after_special {
+            Some(gap) if self.tokenizer.special_text(id).is_some() => {
+                bytes.extend(gap.bytes());
+                true
+            }
+            Some(_) => self.first && bytes.is_empty(),
+            None => false,
+        };
         self.unfinished.extend(bytes);
         let complete = self.unfinished.len() - unfinished_length(&self.unfinished);
-        self.emit(complete, text);
+        let characters = self.take(complete);
+        text.push_str(&self.tidy.push(characters, false));
         Ok(())
     }
 
     /// Ends the text, giving up on an unfinished character.
     pub fn finish(&mut self, text: &mut String) {
-        self.emit(self.unfinished.len(), text);
+        let characters = self.take(self.unfinished.len());
+        text.push_str(&self.tidy.push(characters, true));
     }
 
     /// Whether `id` is a special token that leaves no text.
@@ -154,7 +183,9 @@ impl Decoding {
         if self.skips(id) { None } else { self.tokenizer.used_token(id) }
     }
 
-    fn emit(&mut self, length: usize, text: &mut String) {
+    /// The first `length` unfinished bytes, as text.
+    fn take(&mut self, length: usize) -> String {
+        let mut text = String::new();
         for chunk in self.unfinished[..length].utf8_chunks() {
             text.push_str(chunk.valid());
             // SentencePiece marks each bad byte; byte-level decoders mark each bad sequence.
@@ -163,6 +194,7 @@ impl Decoding {
             text.extend(std::iter::repeat_n(char::REPLACEMENT_CHARACTER, marks));
         }
         self.unfinished.drain(..length);
+        text
     }
 }
 

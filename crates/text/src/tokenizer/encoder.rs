@@ -8,7 +8,16 @@ use tokenizers::{
     models::bpe::{BpeBuilder, Merges, Vocab},
 };
 
-use super::{EncodeOptions, sentencepiece::SentencePiece};
+use super::{EncodeOptions, frame::Frame, sentencepiece::SentencePiece, spm::Segmenter};
+
+/// What turns a word into tokens. For all but the first, the encoder's model only holds the vocabulary.
+pub(super) enum Splitter {
+    Model,
+    /// The scores in a GGUF file.
+    Scores(SentencePiece),
+    /// A SentencePiece model.
+    Pieces(Box<Segmenter>),
+}
 
 /// The stages of a `tokenizers` pipeline. They are held apart, and not in a `tokenizers::Tokenizer`, so that
 /// `parse_special` can differ between calls on one shared vocabulary. None of them starts a thread.
@@ -16,12 +25,9 @@ pub(super) struct Encoder {
     pub normalizer: Option<NormalizerWrapper>,
     pub pre_tokenizer: Option<PreTokenizerWrapper>,
     pub model: ModelWrapper,
-    /// When set, it merges the words, and `model` only holds the vocabulary.
-    pub sentencepiece: Option<SentencePiece>,
-    /// The ids that `add_special_tokens` puts before the text.
-    pub before: Vec<u32>,
-    /// The ids that `add_special_tokens` puts after the text.
-    pub after: Vec<u32>,
+    pub splitter: Splitter,
+    /// What `add_special_tokens` adds.
+    pub frame: Frame,
     added: AddedVocabulary,
     /// The same tokens, set to leave the special ones in the text.
     added_without_special: AddedVocabulary,
@@ -33,9 +39,8 @@ impl Encoder {
             normalizer: None,
             pre_tokenizer: None,
             model,
-            sentencepiece: None,
-            before: Vec::new(),
-            after: Vec::new(),
+            splitter: Splitter::Model,
+            frame: Frame::around(&[], &[]),
             added: AddedVocabulary::new(),
             added_without_special: AddedVocabulary::new(),
         }
@@ -57,7 +62,7 @@ impl Encoder {
             pre_tokenizer.pre_tokenize(&mut words)?;
         }
 
-        let mut ids = if options.add_special_tokens { self.before.clone() } else { Vec::new() };
+        let mut ids = if options.add_special_tokens { self.frame.before.clone() } else { Vec::new() };
         // Text repeats its words. The model's own cache is off, as it is per thread and outlives the model.
         let mut merged = HashMap::<&str, Range<usize>>::new();
         for (word, _, added_tokens) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
@@ -67,17 +72,24 @@ impl Encoder {
             } else if let Some(earlier) = merged.get(word).cloned() {
                 ids.extend_from_within(earlier);
             } else {
-                match &self.sentencepiece {
-                    Some(sentencepiece) => sentencepiece.encode(word, &self.model, &mut ids)?,
-                    None => ids.extend(self.model.tokenize(word)?.iter().map(|token| token.id)),
-                }
+                self.split(word, &mut ids)?;
                 merged.insert(word, start..ids.len());
             }
         }
         if options.add_special_tokens {
-            ids.extend(&self.after);
+            ids.extend(&self.frame.after);
         }
         Ok(ids)
+    }
+
+    fn split(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let mut look_up =
+            |text: &str| self.model.tokenize(text).map(|found| ids.extend(found.iter().map(|token| token.id)));
+        match &self.splitter {
+            Splitter::Model => look_up(word),
+            Splitter::Pieces(segmenter) => segmenter.pieces(word).iter().try_for_each(|piece| look_up(piece)),
+            Splitter::Scores(scores) => scores.encode(word, &self.model, ids),
+        }
     }
 
     pub fn id(&self, token: &str) -> Option<u32> {
@@ -91,6 +103,10 @@ impl Encoder {
 
     pub fn added_token(&self, id: u32) -> Option<&AddedToken> {
         self.added.get_added_tokens_decoder().get(&id)
+    }
+
+    pub fn added_vocabulary(&self) -> HashMap<String, u32> {
+        self.added.get_vocab().iter().map(|(token, &id)| (token.clone(), id)).collect()
     }
 
     /// One more than the highest id. Some vocabularies skip ids.

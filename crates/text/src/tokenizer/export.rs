@@ -49,6 +49,7 @@ impl GgufTokenizer {
         }
         let tokenizer = Tokenizer::from_folder(folder)?;
         let path = folder.join(files[0]);
+        ensure!(path.exists(), NotFound, "{} is missing; `save_pretrained` in transformers writes it", path.display());
         let merges = tokenizer_json::parse_merges(&read_text(&path)?).map_err(|why| error!(Malformed, "{why}"));
         let written = merges.and_then(|merges| export.write(&tokenizer, merges, size, end_tokens));
         written.map_err(|error| error.within(path.display()))?;
@@ -121,7 +122,7 @@ impl GgufTokenizer {
                 self.set(&format!("{role}_token_id"), id);
             }
         }
-        for (role, added) in [("bos", &encoder.before), ("eos", &encoder.after)] {
+        for (role, added) in [("bos", &encoder.frame.before), ("eos", &encoder.frame.after)] {
             let own = id_of(&format!("{role}_token"));
             match added[..] {
                 [] => {}

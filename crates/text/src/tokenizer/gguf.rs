@@ -17,7 +17,9 @@ use tokenizers::{
 use super::{
     Parts,
     decoder::Spelling,
-    encoder::{Encoder, byte_pair_model, parse_merge},
+    encoder::{Encoder, Splitter, byte_pair_model, parse_merge},
+    frame::Frame,
+    passage::Inputs,
     sentencepiece::{SPACE, SentencePiece},
     split_rules::SplitRule,
     turn_ends::{TURN_ENDS, TURN_ENDS_IF_CONTROL, only_ends_a_message},
@@ -85,10 +87,11 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
             bail!(Unsupported, "tokenizer.ggml.model is {model:?}; the supported ones are gpt2, llama, gemma4 and bert")
         }
     };
-    let is_sentencepiece = encoder.sentencepiece.is_some();
+    let is_sentencepiece = matches!(encoder.splitter, Splitter::Scores(_));
     encoder.add_tokens(whole_tokens(metadata, &tokens, &types, is_sentencepiece)?).map_err(malformed)?;
-    encoder.before = added_to_text(metadata, "bos", bos, adds_bos)?;
-    encoder.after = added_to_text(metadata, if is_bert { "sep" } else { "eos" }, eos, is_bert)?;
+    let before = added_to_text(metadata, "bos", bos, adds_bos)?;
+    let after = added_to_text(metadata, if is_bert { "sep" } else { "eos" }, eos, is_bert)?;
+    encoder.frame = if is_bert { Frame::new(&before, &after, &after) } else { Frame::around(&before, &after) };
     spelling.unused = (0..).zip(&types).filter(|&(_, &kind)| kind == token_type::UNUSED).map(|(id, _)| id).collect();
 
     let mut variables = Vec::new();
@@ -102,7 +105,8 @@ pub(super) fn load(metadata: &Metadata) -> Result<Parts> {
         variables.extend(id.map(|id| (variable.to_owned(), tokens[id as usize].to_owned())));
     }
     let templates = Templates::from_gguf(metadata, variables);
-    Ok(Parts { encoder, spelling, vocabulary_size: tokens.len(), bos_token: bos, end_tokens, templates })
+    let inputs = Inputs { has_types: is_bert, ..Inputs::default() };
+    Ok(Parts { encoder, spelling, inputs, vocabulary_size: tokens.len(), bos_token: bos, end_tokens, templates })
 }
 
 fn byte_level(metadata: &Metadata, tokens: &[&str], rule: Option<&str>) -> Result<Family> {
@@ -171,7 +175,7 @@ fn sentencepiece(metadata: &Metadata, tokens: &[&str], unknown: Option<u32>) -> 
     let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(" ", SPACE).map_err(malformed)?.into()];
     steps.extend(space_prefix.then(|| Prepend::new(SPACE.to_owned()).into()));
     encoder.normalizer = Some(normalizers::Sequence::new(steps).into());
-    encoder.sentencepiece = Some(SentencePiece { scores, unknown });
+    encoder.splitter = Splitter::Scores(SentencePiece { scores, unknown });
     Ok(Family { encoder, spelling: Spelling::sentencepiece(space_prefix).map_err(malformed)?, adds_bos: true })
 }
 

@@ -1,12 +1,21 @@
 //! Text to token ids and back.
 
+mod class;
+mod config;
 mod decoder;
 mod encoder;
 mod export;
 mod folder;
+mod frame;
 mod gguf;
+mod languages;
+mod older_files;
+mod passage;
 mod sentencepiece;
 mod split_rules;
+mod spm;
+mod stages;
+mod tidy;
 mod tokenizer_json;
 mod turn_ends;
 
@@ -16,8 +25,8 @@ use hotshoe_params::Metadata;
 use hotshoe_tensor::{Result, error};
 
 pub(crate) use self::decoder::Decoding;
-pub use self::export::GgufTokenizer;
-use self::{decoder::Spelling, encoder::Encoder};
+use self::{decoder::Spelling, encoder::Encoder, passage::Inputs};
+pub use self::{export::GgufTokenizer, passage::Encoded};
 use crate::chat::{ChatOptions, Message, Templates};
 
 /// A model's vocabulary and chat templates. Clones share them.
@@ -28,6 +37,7 @@ pub struct Tokenizer(Arc<Parts>);
 struct Parts {
     encoder: Encoder,
     spelling: Spelling,
+    inputs: Inputs,
     vocabulary_size: usize,
     bos_token: Option<u32>,
     end_tokens: Vec<u32>,
@@ -77,7 +87,19 @@ impl Tokenizer {
         "additional_chat_templates/tool_use.jinja",
     ];
 
-    /// Loads the tokenizer of a Hugging Face folder. Fails with `NotFound` if it has no `tokenizer.json`.
+    /// The files that may hold the vocabulary where there is no `tokenizer.json`.
+    pub const OLDER_FILES: &[&str] = &[
+        "vocab.txt",
+        "vocab.json",
+        "merges.txt",
+        "spiece.model",
+        "sentencepiece.bpe.model",
+        "source.spm",
+        "target.spm",
+        "target_vocab.json",
+    ];
+
+    /// Loads the tokenizer of a Hugging Face folder. Fails with `NotFound` if it has no vocabulary.
     pub fn from_folder(folder: &Path) -> Result<Self> {
         let parts = without_panic(|| folder::load(folder).map(Arc::new));
         parts.unwrap_or_else(|why| Err(error!(Malformed, "{}: unusable tokenizer: {why}", folder.display()))).map(Self)
@@ -91,9 +113,7 @@ impl Tokenizer {
 
     /// The token ids of `text`, never padded or truncated.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
-        without_panic(|| self.0.encoder.encode(text, options))
-            .unwrap_or_else(|why| Err(why.into()))
-            .map_err(|why| error!(InvalidArgument, "the tokenizer cannot encode this text: {why}"))
+        encode_with(self.reader(), text, options)
     }
 
     /// The text of `ids`. Bytes that are not UTF-8 become U+FFFD. Ids past the vocabulary have no text: models often
@@ -169,6 +189,12 @@ impl fmt::Debug for Tokenizer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Tokenizer").field("vocabulary_size", &self.vocabulary_size()).finish_non_exhaustive()
     }
+}
+
+fn encode_with(encoder: &Encoder, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+    without_panic(|| encoder.encode(text, options))
+        .unwrap_or_else(|why| Err(why.into()))
+        .map_err(|why| error!(InvalidArgument, "the tokenizer cannot encode this text: {why}"))
 }
 
 /// Runs `work`, giving the message of a panic as an error: `tokenizers` panics on some inconsistent files.

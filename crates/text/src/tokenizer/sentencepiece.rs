@@ -26,40 +26,13 @@ struct Pair {
 }
 
 impl SentencePiece {
-    /// Appends the ids of `text`: from single characters, joins the best pair until no pair spells a token.
+    /// Appends the ids of `text`.
     pub fn encode(&self, text: &str, vocabulary: &impl Model, ids: &mut Vec<u32>) -> Result<()> {
-        let pair = |start, middle, end| {
-            let score = *self.scores.get(vocabulary.token_to_id(&text[start..end])? as usize)?;
-            Some(Pair { score, start, middle, end })
-        };
-
-        // The pieces, as a linked list over byte offsets. `end_of` is `None` where no piece starts.
-        let mut end_of = vec![None; text.len() + 1];
-        let mut start_of = vec![None; text.len() + 1];
-        let mut pairs = BinaryHeap::new();
-        for (start, character) in text.char_indices() {
-            let end = start + character.len_utf8();
-            (end_of[start], start_of[end]) = (Some(end), Some(start));
-            pairs.extend(start_of[start].and_then(|previous| pair(previous, start, end)));
-        }
-
-        while let Some(Pair { start, middle, end, .. }) = pairs.pop() {
-            let both_still_exist = end_of[start] == Some(middle) && end_of[middle] == Some(end);
-            if both_still_exist {
-                (end_of[start], end_of[middle], start_of[end]) = (Some(end), None, Some(start));
-                pairs.extend(start_of[start].and_then(|previous| pair(previous, start, end)));
-                pairs.extend(end_of[end].and_then(|next| pair(start, end, next)));
-            }
-        }
-
-        let mut start = 0;
-        while let Some(end) = end_of[start] {
-            let piece = &text[start..end];
+        for piece in merge(text, |piece| self.scores.get(vocabulary.token_to_id(piece)? as usize).copied()) {
             match vocabulary.token_to_id(piece) {
                 Some(id) => ids.push(id),
                 None => ids.extend(self.fall_back(piece, vocabulary)?),
             }
-            start = end;
         }
         Ok(())
     }
@@ -70,6 +43,37 @@ impl SentencePiece {
             character.bytes().map(|byte| vocabulary.token_to_id(&format!("<0x{byte:02X}>"))).collect();
         Ok(bytes.or(self.unknown.map(|id| vec![id])).ok_or_else(|| format!("no token stands for {character:?}"))?)
     }
+}
+
+/// From single characters, joins the best pair until no pair spells something that has a score.
+pub(super) fn merge(text: &str, score: impl Fn(&str) -> Option<f32>) -> Vec<&str> {
+    let pair = |start, middle, end| Some(Pair { score: score(&text[start..end])?, start, middle, end });
+
+    // The pieces, as a linked list over byte offsets. `end_of` is `None` where no piece starts.
+    let mut end_of = vec![None; text.len() + 1];
+    let mut start_of = vec![None; text.len() + 1];
+    let mut pairs = BinaryHeap::new();
+    for (start, character) in text.char_indices() {
+        let end = start + character.len_utf8();
+        (end_of[start], start_of[end]) = (Some(end), Some(start));
+        pairs.extend(start_of[start].and_then(|previous| pair(previous, start, end)));
+    }
+
+    while let Some(Pair { start, middle, end, .. }) = pairs.pop() {
+        let both_still_exist = end_of[start] == Some(middle) && end_of[middle] == Some(end);
+        if both_still_exist {
+            (end_of[start], end_of[middle], start_of[end]) = (Some(end), None, Some(start));
+            pairs.extend(start_of[start].and_then(|previous| pair(previous, start, end)));
+            pairs.extend(end_of[end].and_then(|next| pair(start, end, next)));
+        }
+    }
+
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    while let Some(end) = end_of[start] {
+        pieces.push(&text[start..end]);
+        start = end;
+    }
+    pieces
 }
 
 impl Ord for Pair {

@@ -3,19 +3,15 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokenizers::{
-    AddedToken, DecoderWrapper, Encoding, ModelWrapper, NormalizerWrapper, PostProcessor, PostProcessorWrapper,
-    PreTokenizerWrapper, Result, Token,
+    AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Result,
     models::bpe::{Merges, Vocab},
 };
 
-use super::encoder::{Encoder, byte_pair_model, parse_merge};
-
-/// The file's contents, with its added tokens not yet given to the encoder.
-pub(super) struct TokenizerJson {
-    pub encoder: Encoder,
-    pub decoder: Option<DecoderWrapper>,
-    pub added_tokens: Vec<AddedToken>,
-}
+use super::{
+    encoder::{Encoder, byte_pair_model, parse_merge},
+    folder::Vocabulary,
+    frame::Frame,
+};
 
 /// `padding` and `truncation` are left out: they are whatever the last user set before saving.
 #[derive(Deserialize)]
@@ -45,15 +41,15 @@ struct Model<'a> {
     ignore_merges: Option<bool>,
 }
 
-pub(super) fn parse(json: &str) -> Result<TokenizerJson> {
+pub(super) fn parse(json: &str) -> Result<Vocabulary> {
     let file: File = serde_json::from_str(json)?;
     let mut encoder = Encoder::new(parse_model(file.model.get()).map_err(|why| format!("model: {why}"))?);
     encoder.normalizer = file.normalizer;
     encoder.pre_tokenizer = file.pre_tokenizer;
     if let Some(post_processor) = file.post_processor {
-        (encoder.before, encoder.after) = ids_around_text(&post_processor)?;
+        encoder.frame = Frame::of(&post_processor)?;
     }
-    Ok(TokenizerJson { encoder, decoder: file.decoder, added_tokens: file.added_tokens.unwrap_or_default() })
+    Ok(Vocabulary { added_tokens: file.added_tokens.unwrap_or_default(), ..Vocabulary::new(encoder, file.decoder) })
 }
 
 /// The merges of a byte-pair model, which a built one no longer tells.
@@ -89,15 +85,4 @@ fn merge_pairs(merges: &[&RawValue]) -> Result<Merges> {
         text => parse_merge(&serde_json::from_str::<String>(text)?),
     });
     pairs.collect()
-}
-
-/// The ids that a post-processor puts before and after a text, found by giving it a text of one token.
-fn ids_around_text(post_processor: &PostProcessorWrapper) -> Result<(Vec<u32>, Vec<u32>)> {
-    const TEXT: u32 = u32::MAX;
-    let text = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
-    let framed = post_processor.process(text, None, true)?;
-    match framed.get_ids().split(|&id| id == TEXT).collect::<Vec<_>>()[..] {
-        [before, after] => Ok((before.to_vec(), after.to_vec())),
-        _ => Err("post_processor: its template must hold the text exactly once".into()),
-    }
 }
