@@ -52,7 +52,7 @@ impl<T> Promise<T> {
 
     /// Fails once the invocation is aborted. It is then to be [ended](Self::end) with that error.
     pub fn check(&self) -> Result<()> {
-        self.0.task.check()
+        self.0.check()
     }
 
     /// Tells those who wait, and runs their callbacks on this thread.
@@ -87,6 +87,11 @@ impl<T: Send + Sync + 'static> Invocation<T> {
 }
 
 impl<T> Invocation<T> {
+    /// Fails once it is aborted.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.task.check()
+    }
+
     /// True once it has ended well, false until it ends, and its error once it has failed. Never waits.
     pub fn query_status(&self) -> Result<bool> {
         self.task.outcome().transpose().map(|ended| ended.is_some())

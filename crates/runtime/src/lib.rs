@@ -32,6 +32,7 @@ mod supply;
 mod task;
 mod warning;
 mod weights;
+mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -57,6 +58,7 @@ pub use reference::ReferenceBackend;
 pub use settings::{Activations, BackendKind, KvCacheType, Settings, Speculation, WeightType};
 pub use warning::{WarningKind, set_warning_handler};
 pub use weights::{Weight, Weights};
+pub use workers::{OwnedCheckpoint, Workers};
 
 /// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -65,8 +65,12 @@ struct State {
 
 impl Queue {
     pub fn new() -> Arc<Self> {
+        Self::with_workers(default_threads())
+    }
+
+    pub fn with_workers(most: usize) -> Arc<Self> {
         let (state, has_work, has_room) = Default::default();
-        Arc::new(Self { process: process::id(), max_workers: default_threads().max(2), state, has_work, has_room })
+        Arc::new(Self { process: process::id(), max_workers: most.max(2), state, has_work, has_room })
     }
 
     /// Whether it came through a fork, which its threads did not. Its locks may then be taken for ever.
