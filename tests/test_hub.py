@@ -98,7 +98,7 @@ def test_sentence_modules_are_downloaded_without_other_copies(hub, folder, model
 
     (folder / WEIGHTS).unlink()
     hub.publish("owner/tiny", folder)
-    with pytest.raises(FileNotFoundError, match="owner/tiny has no model.safetensors"):
+    with pytest.raises(ValueError, match="owner/tiny has no model.safetensors, but ONNX"):
         hs.Generator("owner/tiny")
 
 

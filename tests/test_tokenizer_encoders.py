@@ -1,4 +1,4 @@
-"""The tokenizers of published encoders and encoder-decoders, with and without tokenizer.json, against `transformers`."""
+"""Published encoders' and translators' tokenizers, with and without tokenizer.json, against `transformers`."""
 
 import json
 import random

@@ -8,7 +8,13 @@ use tokenizers::{
     models::bpe::{BpeBuilder, Merges, Vocab},
 };
 
-use super::{EncodeOptions, frame::Frame, sentencepiece::SentencePiece, spm::Segmenter};
+use super::{
+    EncodeOptions,
+    frame::Frame,
+    plain_words::{PlainWords, Stretch},
+    sentencepiece::SentencePiece,
+    spm::Segmenter,
+};
 
 /// What turns a word into tokens. For all but the first, the encoder's model only holds the vocabulary.
 pub(super) enum Splitter {
@@ -31,6 +37,7 @@ pub(super) struct Encoder {
     added: AddedVocabulary,
     /// The same tokens, set to leave the special ones in the text.
     added_without_special: AddedVocabulary,
+    plain_words: Option<PlainWords>,
 }
 
 impl Encoder {
@@ -43,26 +50,43 @@ impl Encoder {
             frame: Frame::around(&[], &[]),
             added: AddedVocabulary::new(),
             added_without_special: AddedVocabulary::new(),
+            plain_words: None,
         }
     }
 
     /// Adds tokens that are matched whole. Those that the model lacks get the next free ids, and a token that is
-    /// added again takes the later flags. Set the normalizer first.
+    /// added again takes the later flags. Set the normalizer and the pre-tokenizer first.
     pub fn add_tokens(&mut self, tokens: Vec<AddedToken>) -> Result<()> {
         self.added.add_tokens(tokens, &self.model, self.normalizer.as_ref())?;
         self.added_without_special = self.added.clone();
         self.added_without_special.set_encode_special_tokens(true);
+        self.plain_words =
+            PlainWords::new(self.normalizer.as_ref(), self.pre_tokenizer.as_ref(), self.added.get_vocab().keys());
         Ok(())
     }
 
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
         let added = if options.parse_special { &self.added } else { &self.added_without_special };
+        let mut ids = if options.add_special_tokens { self.frame.before.clone() } else { Vec::new() };
+        match &self.plain_words {
+            Some(plain_words) => plain_words.split(text, |stretch| match stretch {
+                Stretch::Word(word) => self.split(word, &mut ids),
+                Stretch::Other(text) => self.run_stages(text, added, &mut ids),
+            })?,
+            None => self.run_stages(text, added, &mut ids)?,
+        }
+        if options.add_special_tokens {
+            ids.extend(&self.frame.after);
+        }
+        Ok(ids)
+    }
+
+    fn run_stages(&self, text: &str, added: &AddedVocabulary, ids: &mut Vec<u32>) -> Result<()> {
         let mut words = added.extract_and_normalize(self.normalizer.as_ref(), text);
         if let Some(pre_tokenizer) = &self.pre_tokenizer {
             pre_tokenizer.pre_tokenize(&mut words)?;
         }
 
-        let mut ids = if options.add_special_tokens { self.frame.before.clone() } else { Vec::new() };
         // Text repeats its words. The model's own cache is off, as it is per thread and outlives the model.
         let mut merged = HashMap::<&str, Range<usize>>::new();
         for (word, _, added_tokens) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
@@ -72,14 +96,11 @@ impl Encoder {
             } else if let Some(earlier) = merged.get(word).cloned() {
                 ids.extend_from_within(earlier);
             } else {
-                self.split(word, &mut ids)?;
+                self.split(word, ids)?;
                 merged.insert(word, start..ids.len());
             }
         }
-        if options.add_special_tokens {
-            ids.extend(&self.frame.after);
-        }
-        Ok(ids)
+        Ok(())
     }
 
     fn split(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {

@@ -11,6 +11,7 @@ mod gguf;
 mod languages;
 mod older_files;
 mod passage;
+mod plain_words;
 mod sentencepiece;
 mod split_rules;
 mod spm;
