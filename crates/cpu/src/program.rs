@@ -87,7 +87,7 @@ impl Program for CpuProgram {
         for (node, packed) in graph.nodes().iter().zip(&self.packed_per_call) {
             (call.checkpoint)()?;
             let Some((mut operands, mut results)) = frame.open(node) else { continue };
-            if results.iter().any(|result| !result.is_empty()) {
+            if results.is_empty() || results.iter().any(|result| !result.is_empty()) {
                 packed.iter().try_for_each(|&(id, form)| operands.pack(id, form, team))?;
                 ops::run(&machine, &node.op, &operands, &mut results, stores)
                     .map_err(|error| error.within(node.op.name()))?;

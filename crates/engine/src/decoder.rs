@@ -1,5 +1,5 @@
 //! A language model as a module: the functions `main` and `step` over its one graph, and `copy_pages`. An engine also
-//! gets `adapted_step`, and perhaps `sample`.
+//! gets `adapted_step`, and perhaps `sample`. An encoder-decoder has `encode` in place of `main`, and may have `align`.
 
 use std::{iter::repeat_n, sync::Arc};
 
@@ -7,23 +7,29 @@ use hotshoe_graph::{Capacity, Extra, Graph, PAGE_TOKENS, Pool, StateRun, Step};
 use hotshoe_runtime::{Backend, Checkpoint, Control, Linked, Program, Signature, State, TrailRoom};
 use hotshoe_tensor::{DType, Result, Storage, Tensor, TensorView, TensorViewMut, bail, ensure, error};
 
-use crate::{Limits, Variants, turns::Turns};
+use crate::{Compiled, Limits, Stateless, Variants, turns::Turns};
 
-/// The ordinals of the functions other than `step`, which is the second.
-const MAIN: usize = 0;
-const COPY_PAGES: usize = 2;
-const ADAPTED_STEP: usize = 3;
-const SAMPLE: usize = 4;
+/// What a function does.
+enum Role {
+    Main,
+    Step,
+    CopyPages,
+    /// With the programs that have adapters, which share the state.
+    AdaptedStep(Arc<Variants>),
+    /// With the graph that [has a sampler](Graph::with_sampler), which shares it too.
+    Sample(Compiled),
+    /// And so does this one.
+    Encode(Compiled),
+    Align(Stateless),
+}
 
-/// A language model within one context.
+/// A language model within one context. Its functions are added in the order of their ordinals.
 pub struct Decoder {
     graph: Arc<Graph>,
     program: Arc<dyn Program>,
     backend: Arc<dyn Backend>,
-    /// The graph [with a sampler](Graph::with_sampler) and its program, which shares the state.
-    sampling: Option<(Arc<Graph>, Arc<dyn Program>)>,
-    /// The programs with adapters, which share it too.
-    variants: Option<Arc<Variants>>,
+    /// By ordinal.
+    roles: Vec<Role>,
     limits: Limits,
     /// The KV cache of `step`, whose calls take turns.
     state: Turns<Box<dyn State>>,
@@ -37,22 +43,25 @@ impl Decoder {
             state: Turns::new("module", program.new_state(limits.capacity())),
             program,
             backend,
-            sampling: None,
-            variants: None,
+            roles: vec![Role::Main, Role::Step, Role::CopyPages],
             limits,
         }
     }
 
-    /// Lets it run the [`adapted_function`](Self::adapted_function).
-    #[must_use]
-    pub fn with_variants(self, variants: Arc<Variants>) -> Self {
-        Self { variants: Some(variants), ..self }
+    /// Puts `encode` in the place of `main`, and adds `align` if there is one.
+    pub fn add_source(&mut self, encode: Compiled, align: Option<Compiled>) {
+        self.roles[0] = Role::Encode(encode);
+        self.roles.extend(align.map(|align| Role::Align(Stateless::new(vec![align]))));
     }
 
-    /// Lets it run the [`sample_function`](Self::sample_function).
-    #[must_use]
-    pub fn with_sampling(self, graph: Arc<Graph>, program: Arc<dyn Program>) -> Self {
-        Self { sampling: Some((graph, program)), ..self }
+    /// Adds the [`adapted_function`](Self::adapted_function).
+    pub fn add_variants(&mut self, variants: Arc<Variants>) {
+        self.roles.push(Role::AdaptedStep(variants));
+    }
+
+    /// Adds the [`sample_function`](Self::sample_function).
+    pub fn add_sampling(&mut self, sampling: Compiled) {
+        self.roles.push(Role::Sample(sampling));
     }
 
     /// There is an argument for each pool that the model has.
@@ -72,7 +81,7 @@ impl Decoder {
     fn check(&self, ordinal: usize, arguments: &[TensorView]) -> Result<[usize; 2]> {
         let Limits { vocabulary, context, .. } = self.limits;
         let count = arguments[0].shape()[0];
-        if ordinal == MAIN {
+        if let Role::Main = self.roles[ordinal] {
             let fits = (1..=context).contains(&count);
             ensure!(fits, InvalidArgument, "argument `token_ids` has {count} tokens, but must have 1 to {context}");
             check_values("token_ids", &arguments[0], vocabulary)?;
@@ -110,15 +119,16 @@ impl Decoder {
         logits: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
-        if let Some(variants) = self.variants.as_ref().filter(|_| ordinal == ADAPTED_STEP) {
-            return self.state.take(control.checkpoint, |state| variants.run(arguments, logits, &mut **state, control));
-        }
-        let program = match &self.sampling {
-            Some((graph, program)) if ordinal == SAMPLE => (graph, &**program),
+        let (role, turn) = (&self.roles[ordinal], control.checkpoint);
+        let program = match role {
+            Role::AdaptedStep(variants) => {
+                return self.state.take(turn, |state| variants.run(arguments, logits, &mut **state, control));
+            }
+            Role::Sample(Compiled(graph, program)) => (graph, &**program),
             _ => (&self.graph, &*self.program),
         };
-        if ordinal != MAIN {
-            return self.state.take(control.checkpoint, |state| control.run(program, arguments, logits, &mut **state));
+        if !matches!(role, Role::Main) {
+            return self.state.take(turn, |state| control.run(program, arguments, logits, &mut **state));
         }
         let (mut rest, vocabulary) = (logits[0].as_mut_slice::<f32>()?, self.limits.vocabulary);
         self.in_chunks(&arguments[0], |inputs, state| {
@@ -167,8 +177,13 @@ impl Decoder {
 
 impl Linked for Decoder {
     fn call(&self, ordinal: usize, arguments: &[TensorView], control: &Control) -> Result<Vec<Tensor>> {
-        if ordinal == COPY_PAGES {
-            return self.copy_pages(arguments, control.checkpoint);
+        match &self.roles[ordinal] {
+            Role::CopyPages => return self.copy_pages(arguments, control.checkpoint),
+            Role::Encode(encode) => {
+                return self.state.take(control.checkpoint, |state| encode.call(arguments, &mut **state, control));
+            }
+            Role::Align(align) => return align.call(0, arguments, control),
+            _ => {}
         }
         let shape = self.check(ordinal, arguments)?;
         let logits = Storage::filled(DType::F32.byte_len(&shape)?, |bytes| {
@@ -180,11 +195,16 @@ impl Linked for Decoder {
     fn call_resident(&self, ordinal: usize, arguments: &[Tensor], checkpoint: Checkpoint) -> Result<Vec<Tensor>> {
         let copies = arguments.iter().map(Tensor::on_host).collect::<Result<Vec<_>>>()?;
         let views = copies.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
-        if ordinal == COPY_PAGES {
-            return self.copy_pages(&views, checkpoint);
+        match &self.roles[ordinal] {
+            Role::CopyPages => return self.copy_pages(&views, checkpoint),
+            Role::Encode(Compiled(_, encode)) => {
+                return self.state.take(checkpoint, |state| encode.run_resident(arguments, &mut **state, checkpoint));
+            }
+            Role::Align(align) => return align.call_resident(0, arguments, checkpoint),
+            _ => {}
         }
         let (shape, mut parts) = (self.check(ordinal, &views)?, Vec::new());
-        if ordinal != MAIN {
+        if !matches!(self.roles[ordinal], Role::Main) {
             return self.state.take(checkpoint, |state| self.program.run_resident(arguments, &mut **state, checkpoint));
         }
         self.in_chunks(&views[0], |inputs, state| {
@@ -201,11 +221,11 @@ impl Linked for Decoder {
         results: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
-        if ordinal == COPY_PAGES {
-            return self.copy_pages(arguments, control.checkpoint).map(drop);
+        if let Role::CopyPages | Role::Encode(_) | Role::Align(_) = self.roles[ordinal] {
+            return signature.copy_results(&self.call(ordinal, arguments, control)?, results);
         }
         let shape = self.check(ordinal, arguments)?;
-        if ordinal != SAMPLE {
+        if !matches!(self.roles[ordinal], Role::Sample(_)) {
             signature.results[0].check_room(&results[0], DType::F32, &shape)?;
         }
         self.run(ordinal, arguments, results, control)

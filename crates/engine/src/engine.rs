@@ -2,49 +2,21 @@
 
 use std::{
     collections::HashMap,
-    process,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU32, Ordering},
-    },
-    thread,
-    time::Duration,
+    sync::{Arc, Mutex},
 };
 
-use hotshoe_runtime::{Context, Invocation, Policy};
-use hotshoe_tensor::{Result, bail, ensure, error};
+use hotshoe_runtime::{Context, Invocation};
+use hotshoe_tensor::{Result, error};
 
 use crate::{
-    Adapter, Functions, Guesses, Limits, Stats,
+    Adapter, Caller, Functions, Guesses, Limits, Stats,
+    desk::Desk,
     jobs::Gives,
     lock,
     runner::Runner,
     scheduler::Scheduler,
     worker::{self, Order},
 };
-
-/// How often a caller that waits asks its interrupt whether to give up.
-pub(crate) const POLL: Duration = Duration::from_millis(50);
-/// What a main thread has, which a GPU's shader compiler may need.
-const STACK_BYTES: usize = 8 << 20;
-
-/// Asked on the calling thread while it waits. An error cancels the request.
-pub type Interrupt = Arc<dyn Fn() -> Result<()> + Send + Sync>;
-
-/// How a caller waits.
-#[derive(Clone)]
-pub struct Caller {
-    /// Lets it give up.
-    pub interrupt: Interrupt,
-    /// Whether it waits for room in a full queue, or fails with `Busy`.
-    pub waits_for_room: bool,
-}
-
-impl Default for Caller {
-    fn default() -> Self {
-        Self { interrupt: Arc::new(|| Ok(())), waits_for_room: true }
-    }
-}
 
 /// One language model with its KV cache, shared by any number of requests.
 pub struct Engine {
@@ -54,16 +26,7 @@ pub struct Engine {
     /// Never locked across a step.
     pub(crate) scheduler: Mutex<Scheduler>,
     pub(crate) adapters: Mutex<HashMap<String, Arc<Adapter>>>,
-    inbox: Mutex<Inbox>,
-    /// The process in which the worker runs, or 0. It changes under `inbox`, but a forked process must not wait for that.
-    working_in: AtomicU32,
-}
-
-#[derive(Default)]
-struct Inbox {
-    arrivals: Vec<Box<dyn Order>>,
-    /// Those, and the ones that the worker has.
-    requests: usize,
+    pub(crate) desk: Desk<Box<dyn Order>>,
 }
 
 /// Keeps the pages of a sequence from being evicted while any others can be.
@@ -72,9 +35,11 @@ pub struct Pin(Arc<Engine>, u64);
 impl Engine {
     /// `functions` are those of a module in `context`.
     pub fn new(context: Arc<Context>, functions: Functions, limits: Limits, guesses: Option<Guesses>) -> Arc<Self> {
-        let runner = Runner { context, functions, vocabulary: limits.vocabulary };
-        let (scheduler, (adapters, inbox, working_in)) = (Mutex::new(Scheduler::new(limits)), Default::default());
-        Arc::new(Self { limits, runner, guesses, scheduler, adapters, inbox, working_in })
+        let owner =
+            if limits.source.is_some_and(|source| source.spectrogram.is_some()) { "transcriber" } else { "generator" };
+        let desk = Desk::new(context.clone(), owner, limits.max_sequences.saturating_add(limits.max_queued));
+        let (runner, scheduler) = (Runner { context, functions, limits }, Mutex::new(Scheduler::new(limits)));
+        Arc::new(Self { limits, runner, guesses, scheduler, adapters: Mutex::default(), desk })
     }
 
     /// The sizes that it works within.
@@ -85,7 +50,7 @@ impl Engine {
     /// What it is doing now.
     pub fn stats(&self) -> Result<Stats> {
         self.check_open()?;
-        let (requests, scheduler) = (lock(&self.inbox).requests, lock(&self.scheduler));
+        let (requests, scheduler) = (self.desk.requests(), lock(&self.scheduler));
         let (running, pages) = (scheduler.stats.running.min(requests), &scheduler.pages);
         Ok(Stats {
             running,
@@ -119,13 +84,7 @@ impl Engine {
 
     /// Fails once the engine is closed, and in a process that was forked while it ran.
     pub fn check_open(&self) -> Result<()> {
-        ensure!(self.runner.context.check_open().is_ok(), Aborted, "the generator is closed");
-        ensure!(
-            [0, process::id()].contains(&self.working_in.load(Ordering::Relaxed)),
-            Aborted,
-            "the generator was running when this process was forked; fork while it is idle, or load it again here"
-        );
-        Ok(())
+        self.desk.check_open()
     }
 
     /// Queues a job, and starts the worker if there is none.
@@ -134,54 +93,17 @@ impl Engine {
         job: Box<dyn Gives<T>>,
         caller: &Caller,
     ) -> Result<Invocation<T>> {
-        self.check_open().and_then(|()| (caller.interrupt)())?;
-        let most = self.limits.max_sequences.saturating_add(self.limits.max_queued);
-        let when_full = || {
-            ensure!(caller.waits_for_room, Busy, "the generator has {most} requests, and max_queued allows no more");
-            (caller.interrupt)()
-        };
-        let promise = self.runner.context.promise(&Policy::default().max_in_flight(most), &when_full);
-        let promise = promise.or_else(|error| self.check_open().and(Err(error)))?;
-        let (invocation, mut inbox) = (promise.invocation(), lock(&self.inbox));
-        if self.working_in.swap(process::id(), Ordering::Relaxed) == 0 {
-            let (engine, builder) = (self.clone(), thread::Builder::new().name("hotshoe-engine".into()));
-            if let Err(cause) = builder.stack_size(STACK_BYTES).spawn(move || worker::work(engine)) {
-                self.working_in.store(0, Ordering::Relaxed);
-                bail!(Unavailable, "the generator cannot start its thread: {cause}");
-            }
-        }
-        inbox.arrivals.push(Box::new((job, promise)));
-        inbox.requests += 1;
-        Ok(invocation)
+        let engine = self.clone();
+        self.desk.start(|promise| Box::new((job, promise)), caller, move || worker::work(engine))
     }
 
-    /// Waits for a job's result. An interrupt cancels the job.
-    pub(crate) fn wait<T: Clone>(&self, invocation: &Invocation<T>, caller: &Caller) -> Result<T> {
-        while !invocation.wait_optional(Some(POLL))? {
-            (caller.interrupt)().inspect_err(|_| self.cancel(std::slice::from_ref(invocation)))?;
-        }
-        invocation.result()
-    }
-
-    /// Aborts jobs. If there are no others that takes only an op, and is waited for, so that the caller may then fork.
-    pub(crate) fn cancel<T>(&self, invocations: &[Invocation<T>]) {
-        invocations.iter().for_each(Invocation::abort);
-        let pending =
-            Vec::from_iter(invocations.iter().filter(|invocation| matches!(invocation.query_status(), Ok(false))));
-        if self.check_open().is_ok() && lock(&self.inbox).requests <= pending.len() {
-            pending.last().inspect(|last| drop(last.wait_optional(Some(4 * POLL))));
-        }
-    }
-
-    /// For the worker, which has just `ended` some jobs. If there are none and it `is_idle`, it must now end too.
-    pub(crate) fn take_arrivals(&self, ended: usize, is_idle: bool) -> Option<Vec<Box<dyn Order>>> {
-        let mut inbox = lock(&self.inbox);
-        inbox.requests -= ended;
-        if is_idle && inbox.arrivals.is_empty() {
-            self.working_in.store(0, Ordering::Relaxed);
-            return None;
-        }
-        Some(std::mem::take(&mut inbox.arrivals))
+    /// Runs a job to its end.
+    pub(crate) fn run<T: Clone + Send + Sync + 'static>(
+        self: &Arc<Self>,
+        job: impl Gives<T> + 'static,
+        caller: &Caller,
+    ) -> Result<T> {
+        self.desk.wait(&self.start(Box::new(job), caller)?, caller)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Adapter, pages::Held, trails::Trail};
+use crate::{Adapter, Conditions, Source, pages::Held, trails::Trail};
 
 /// A job says what is to run by changing the first four fields, and the scheduler keeps the rest.
 #[derive(Default)]
@@ -17,7 +17,10 @@ pub(crate) struct Lane {
     /// Run after `tokens` if that is cheap. A job that confirms them saves steps.
     pub guesses: Vec<u32>,
     pub adapter: Option<Arc<Adapter>>,
+    pub source: Option<Arc<Source>>,
     pub held: Held,
+    /// The pages of its source, which are stored all at once.
+    pub source_held: Held,
     pub trail: Trail,
     /// Whether it was attached with the rope of a long sequence.
     pub is_long: bool,
@@ -29,8 +32,15 @@ pub(crate) struct Lane {
 
 impl Lane {
     /// A lane that wants the logits after all of `tokens`.
-    pub fn new(tokens: Vec<u32>, adapter: Option<Arc<Adapter>>) -> Self {
-        Self { next_row: tokens.len().saturating_sub(1), limit: tokens.len(), tokens, adapter, ..Self::default() }
+    pub fn new(tokens: Vec<u32>, Conditions { source, adapter }: Conditions) -> Self {
+        Self {
+            next_row: tokens.len().saturating_sub(1),
+            limit: tokens.len(),
+            tokens,
+            adapter,
+            source,
+            ..Self::default()
+        }
     }
 
     /// Adds a token, and wants the logits after it.
@@ -55,7 +65,12 @@ impl Lane {
 
     /// Whether only its last token is yet to run.
     pub fn is_decoding(&self) -> bool {
-        self.held.stored + 1 == self.tokens.len()
+        self.held.stored + 1 == self.tokens.len() && self.source_to_encode().is_none()
+    }
+
+    /// Its source, until that is stored.
+    pub fn source_to_encode(&self) -> Option<&Arc<Source>> {
+        self.source.as_ref().filter(|_| self.source_held.stored == 0)
     }
 
     pub fn adapter_key(&self) -> u64 {
@@ -63,7 +78,7 @@ impl Lane {
     }
 
     pub fn root(&self) -> u64 {
-        root(self.adapter_key(), self.is_long)
+        self.source.as_ref().map_or(root(self.adapter_key(), self.is_long), |source| source.roots()[1])
     }
 }
 

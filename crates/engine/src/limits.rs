@@ -27,6 +27,19 @@ pub struct Limits {
     pub trails: TrailRoom,
     /// A sequence of more tokens than this has another rope at every position.
     pub long_after: Option<usize>,
+    /// Those of an encoder-decoder's encoder. `cache_tokens` has room for one source too.
+    pub source: Option<SourceLimits>,
+}
+
+/// The bounds of a [`Source`](crate::Source).
+#[derive(Clone, Copy, Debug)]
+pub struct SourceLimits {
+    /// Its most positions.
+    pub context: usize,
+    /// The ids that a text may have.
+    pub vocabulary: usize,
+    /// The frames and bands that it has, if it is audio.
+    pub spectrogram: Option<[usize; 2]>,
 }
 
 impl Limits {
@@ -56,12 +69,7 @@ impl Limits {
 
     /// Refuses `tokens` unless there are some, and the model knows them all.
     pub fn check_tokens(&self, name: &str, tokens: &[u32]) -> Result<()> {
-        ensure!(!tokens.is_empty(), InvalidArgument, "{name} is empty, but must have at least 1 token");
-        let vocabulary = self.vocabulary;
-        if let Some((index, id)) = tokens.iter().enumerate().find(|&(_, &id)| id as usize >= vocabulary) {
-            bail!(InvalidArgument, "{name} has token id {id} at index {index}, but ids must be below {vocabulary}");
-        }
-        Ok(())
+        check_tokens(name, tokens, self.vocabulary)
     }
 
     /// Refuses more tokens than a sequence can hold.
@@ -70,4 +78,13 @@ impl Limits {
         ensure!(count <= context, InvalidArgument, "{name} has {count} tokens, but the context holds {context}");
         Ok(())
     }
+}
+
+/// Refuses `tokens` unless there are some, and all are within the `vocabulary`.
+pub fn check_tokens(name: &str, tokens: &[u32], vocabulary: usize) -> Result<()> {
+    ensure!(!tokens.is_empty(), InvalidArgument, "{name} is empty, but must have at least 1 token");
+    if let Some((index, id)) = tokens.iter().enumerate().find(|&(_, &id)| id as usize >= vocabulary) {
+        bail!(InvalidArgument, "{name} has token id {id} at index {index}, but ids must be below {vocabulary}");
+    }
+    Ok(())
 }

@@ -19,7 +19,7 @@ const MOST_LANES: usize = 256;
 pub struct GenerateOptions {
     /// The most tokens to generate.
     pub max_tokens: Option<usize>,
-    /// No end token is chosen until this many tokens have been generated.
+    /// No end token is chosen until this many tokens have been generated. With 0, an encoder-decoder's config decides.
     pub min_tokens: usize,
     /// Divides the logits before sampling. 0 always takes the likeliest token.
     pub temperature: Option<f32>,
@@ -61,10 +61,58 @@ pub struct GenerateOptions {
     pub grammar: Option<String>,
     /// The name of a loaded adapter.
     pub adapter: Option<String>,
-    /// Drops the start of a prompt that leaves no room for the reply, rather than refusing it.
+    /// An encoder-decoder's reply starts with this.
+    pub target_prefix: Option<Prefix>,
+    /// The code of the prompt's language, for a model that translates between many.
+    pub source_language: Option<String>,
+    /// That of the reply's language.
+    pub target_language: Option<String>,
+    /// Drops the start of a prompt that leaves no room for the reply, rather than refusing it. An encoder-decoder
+    /// drops the end of one that is longer than its encoder's context.
     pub truncate: bool,
     /// How messages are rendered into a prompt, and which tools the reply may call.
     pub chat: ChatOptions,
+}
+
+/// Text or token ids that a reply is made to start with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Prefix {
+    /// Encoded with no special tokens.
+    Text(String),
+    /// Used as they are.
+    Tokens(Vec<u32>),
+}
+
+impl From<&str> for Prefix {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Prefix {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<Vec<u32>> for Prefix {
+    fn from(tokens: Vec<u32>) -> Self {
+        Self::Tokens(tokens)
+    }
+}
+
+/// Setters that take anything that converts into the option's type.
+macro_rules! converting_setters {
+    ($($field:ident: $type:ty),+) => {
+        $(
+            #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
+            #[must_use]
+            pub fn $field(self, $field: impl Into<$type>) -> Self {
+                Self { $field: Some($field.into()), ..self }
+            }
+        )+
+    };
 }
 
 macro_rules! setters {
@@ -88,29 +136,10 @@ impl GenerateOptions {
         chat: ChatOptions
     );
 
-    /// Sets [`adapter`](field@Self::adapter).
-    #[must_use]
-    pub fn adapter(self, adapter: impl Into<String>) -> Self {
-        Self { adapter: Some(adapter.into()), ..self }
-    }
-
-    /// Sets [`json_schema`](field@Self::json_schema).
-    #[must_use]
-    pub fn json_schema(self, json_schema: impl Into<String>) -> Self {
-        Self { json_schema: Some(json_schema.into()), ..self }
-    }
-
-    /// Sets [`regex`](field@Self::regex).
-    #[must_use]
-    pub fn regex(self, regex: impl Into<String>) -> Self {
-        Self { regex: Some(regex.into()), ..self }
-    }
-
-    /// Sets [`grammar`](field@Self::grammar).
-    #[must_use]
-    pub fn grammar(self, grammar: impl Into<String>) -> Self {
-        Self { grammar: Some(grammar.into()), ..self }
-    }
+    converting_setters!(
+        adapter: String, json_schema: String, regex: String, grammar: String, target_prefix: Prefix,
+        source_language: String, target_language: String
+    );
 
     /// Sets [`stop`](field@Self::stop).
     #[must_use]
@@ -171,8 +200,6 @@ impl GenerateOptions {
             ensure!(fits, InvalidArgument, "{name} is {count}, but must be from 1 to {MOST_LANES}");
         }
         if beams == 1 {
-            let is_idle = self.length_penalty.is_none_or(|penalty| penalty == 1.0);
-            ensure!(is_idle, InvalidArgument, "length_penalty is for beam search; give a beam_size above 1");
             return Ok(());
         }
         ensure!(n <= beams, InvalidArgument, "n is {n}, but must be at most beam_size, which is {beams}");

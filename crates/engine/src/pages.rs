@@ -152,6 +152,21 @@ impl Pages {
         held.stored = tokens.len();
     }
 
+    /// Frees the whole tree of a `root`, of which nothing is held.
+    pub fn forget(&mut self, root: u64) {
+        let mut parents = vec![Parent::Root(root)];
+        while let Some(parent) = parents.pop() {
+            for id in self.children.remove(&parent).unwrap_or_default() {
+                let page = &self.pages[id as usize];
+                self.idle[page.tokens.len() / PAGE_TOKENS].remove(&page.released_at);
+                self.free.push(id);
+                parents.push(Parent::Page(id));
+            }
+        }
+        // They are given out from the end, and neighbouring pages are quicker to read in turn.
+        self.free.sort_unstable_by(|one, other| other.cmp(one));
+    }
+
     /// The sequence's last page, if another has stored or will store something where its next token belongs.
     fn page_to_copy(&self, held: &Held) -> Option<u32> {
         let id = *held.pages.get(held.stored / PAGE_TOKENS)?;

@@ -7,9 +7,11 @@ use hotshoe_tensor::{Result, bail, ensure};
 use hotshoe_text::{ReplyFormat, Tokenizer};
 
 use crate::{
-    Adapter, Caller, Completion, Engine, GenerateOptions, Matcher, Stream,
-    engine::POLL,
+    Adapter, Caller, Completion, Conditions, Conventions, Engine, GenerateOptions, Matcher, Rules, Source, Stream,
+    check_tokens,
+    desk::POLL,
     jobs::{Beams, Generates, Sampling},
+    lane::Lane,
     stream::Outlet,
 };
 
@@ -29,6 +31,12 @@ pub struct Request<'a> {
     pub format: ReplyFormat,
     /// The constraint that the options and the format put on the reply.
     pub matcher: Option<Matcher>,
+    /// What an encoder-decoder writes about. The prompt is then its decoder's.
+    pub source: Option<Arc<Source>>,
+    /// What changes the logits first.
+    pub rules: Option<Arc<dyn Rules>>,
+    /// The model's own.
+    pub conventions: Conventions,
 }
 
 impl<'a> Request<'a> {
@@ -42,7 +50,15 @@ impl<'a> Request<'a> {
             adapter: None,
             format: ReplyFormat::default(),
             matcher: None,
+            source: None,
+            rules: None,
+            conventions: Conventions::default(),
         }
+    }
+
+    /// A lane for one of its replies, which wants the logits after `tokens`.
+    pub(crate) fn lane(&self, tokens: Vec<u32>) -> Lane {
+        Lane::new(tokens, Conditions { source: self.source.clone(), adapter: self.adapter.clone() })
     }
 }
 
@@ -61,6 +77,9 @@ impl Engine {
         let (vocabulary, context) = (self.limits.vocabulary, self.limits.context);
         self.check_open()?;
         options.validate()?;
+        let is_idle = options.searches_beams() || options.length_penalty.is_none_or(|penalty| penalty == 1.0);
+        ensure!(is_idle, InvalidArgument, "length_penalty is for beam search; give a beam_size above 1");
+        self.limits.check_source(request.source.as_deref())?;
         if let Some((id, _)) = options.logit_bias.last_key_value().filter(|&(&id, _)| id as usize >= vocabulary) {
             bail!(InvalidArgument, "logit_bias has token id {id}, but ids must be below {vocabulary}");
         }
@@ -84,6 +103,9 @@ impl Engine {
         }
         let candidates = tokenizer.map_or(vocabulary, Tokenizer::unpadded_size).min(vocabulary);
         let max_tokens = options.max_tokens.unwrap_or(context).min(context - prompt_tokens);
+        if !request.conventions.opening.is_empty() {
+            check_tokens("target_prefix", &request.conventions.opening, candidates)?;
+        }
         let job: Box<dyn Generates> = match options.searches_beams() && max_tokens > 0 {
             true => Box::new(Beams::new(&request, candidates, max_tokens)?),
             false => Box::new(Sampling::new(&request, candidates, max_tokens)?),
@@ -115,7 +137,7 @@ impl Engine {
             }
             started.iter().map(Invocation::result).collect::<Result<Vec<_>>>()
         };
-        run().inspect_err(|_| self.cancel(&started))
+        run().inspect_err(|_| self.desk.cancel(&started))
     }
 }
 
@@ -128,7 +150,7 @@ impl Checked {
     /// Runs it to its end.
     pub fn complete(self, caller: &Caller) -> Result<Completion> {
         let engine = self.engine.clone();
-        engine.wait(&self.submit(caller)?, caller)
+        engine.desk.wait(&self.submit(caller)?, caller)
     }
 
     /// Starts it, and gives its chunks as they come.

@@ -5,11 +5,11 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use hotshoe_graph::{Draws, Step};
+use hotshoe_graph::{Draws, Packed, Step};
 use hotshoe_runtime::{Checkpoint, Context, Control, Function};
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, error};
 
-use crate::{Adapter, Variants, variants::NO_ADAPTER};
+use crate::{Adapter, Limits, Source, Variants, variants::NO_ADAPTER};
 
 /// Those of a [`Decoder`](crate::Decoder) that an [`Engine`](crate::Engine) calls, and that nothing else may.
 pub struct Functions {
@@ -23,6 +23,10 @@ pub struct Functions {
     pub sample: Option<Function>,
     /// `main`, if [`Engine::logits`](crate::Engine::logits) are to stay on the device.
     pub resident: Option<Function>,
+    /// `encode`, in an encoder-decoder.
+    pub encode: Option<Function>,
+    /// `align` and the width of its heads, in one that hears.
+    pub align: Option<(Function, usize)>,
 }
 
 /// The arguments of one step. Reusing one keeps its memory.
@@ -38,7 +42,7 @@ pub(crate) struct Batch {
 pub(crate) struct Runner {
     pub context: Arc<Context>,
     pub functions: Functions,
-    pub vocabulary: usize,
+    pub limits: Limits,
 }
 
 impl Runner {
@@ -49,7 +53,7 @@ impl Runner {
 
     /// Runs a step, and gives its rows of logits.
     pub fn logits(&self, batch: &Batch, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
-        let shape = [batch.step.logit_rows(), self.vocabulary];
+        let shape = [batch.step.logit_rows(), self.limits.vocabulary];
         let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], &Control { checkpoint, profiles: None });
         batch.step.with_inputs(|inputs| {
             if batch.adapters.is_empty() {
@@ -75,6 +79,32 @@ impl Runner {
         batch.step.with_inputs(|inputs| {
             batch.draws.with_inputs(inputs, |inputs| self.context.call_into(sample, inputs, results, control))
         })
+    }
+
+    /// Stores each source in its pages. Texts run together, and audio one window at a time.
+    pub fn encode(&self, sources: &[(Arc<Source>, Vec<u32>)], checkpoint: Checkpoint) -> Result<()> {
+        let (Some(encode), Some(limits)) = (&self.functions.encode, self.limits.source) else { return Ok(()) };
+        let ([frames, bands], control) =
+            (limits.spectrogram.unwrap_or_default(), &Control { checkpoint, profiles: None });
+        for together in sources.chunk_by(|_, _| limits.spectrogram.is_none()) {
+            let (mut packed, (first, _), shape) = (Packed::default(), &together[0], [1, frames, bands]);
+            for (source, pages) in together {
+                packed.push_sequence(
+                    source.tokens(),
+                    None,
+                    &[],
+                    0..source.features.as_ref().map_or(0, |_| source.length),
+                );
+                packed.push_pages(pages);
+            }
+            let hidden = packed.with_inputs(|inputs| {
+                let read =
+                    first.features.as_ref().map_or(Ok(inputs[0]), |features| TensorView::new(features, &shape))?;
+                self.context.call(encode, &[&[read], &inputs[1..]].concat(), control)
+            })?;
+            hidden.into_iter().filter(|_| first.features.is_some()).for_each(|hidden| _ = first.states.set(hidden));
+        }
+        Ok(())
     }
 
     /// Copies each `[from, to]` of each pool in turn.

@@ -43,7 +43,7 @@ fn step_arguments(extras: &[Extra]) -> Vec<TensorSpec> {
     let extras = extras.iter().map(|extra| match extra {
         Extra::WindowTable => list(extra.name(), "pages"),
         Extra::States => table(extra.name(), "tokens", 2),
-        Extra::IsLong => list(extra.name(), "tokens"),
+        Extra::IsLong | Extra::SourceStarts | Extra::SourceLasts => list(extra.name(), "tokens"),
     });
     per_token.into_iter().chain([list("page_table", "pages"), list("logit_rows", "logit_rows")]).chain(extras).collect()
 }

@@ -12,7 +12,7 @@ use std::{
 use hotshoe_runtime::Invocation;
 use hotshoe_tensor::{Result, bail};
 
-use crate::{Caller, Chunk, Completion, Engine, Interrupt, engine::POLL, lock};
+use crate::{Caller, Chunk, Completion, Engine, Interrupt, desk::POLL, lock};
 
 /// Where a job sends its chunks. By default that is nowhere.
 #[derive(Clone, Default)]
@@ -88,7 +88,7 @@ impl Stream {
         if self.outlet.0.is_none() {
             bail!(InvalidArgument, "the stream has already ended; its completion came with its last chunk");
         }
-        self.engine.wait(&self.invocation, &Caller { interrupt: self.interrupt.clone(), ..Caller::default() })
+        self.engine.desk.wait(&self.invocation, &Caller { interrupt: self.interrupt.clone(), ..Caller::default() })
     }
 
     /// [`next`](Iterator::next) for asynchronous code. No chunk is lost if the future is dropped.
@@ -120,7 +120,7 @@ impl Stream {
 
     fn cancel(&mut self) {
         self.outlet = Outlet::default();
-        self.engine.cancel(std::slice::from_ref(&self.invocation));
+        self.engine.desk.cancel(std::slice::from_ref(&self.invocation));
     }
 }
 

@@ -67,7 +67,7 @@ pub(crate) fn work(engine: Arc<Engine>) {
     let mut worker = Worker { engine, entries: Vec::new(), batch: Batch::default(), logits: None, chosen: Vec::new() };
     loop {
         let ended = worker.retire();
-        let arrivals = worker.engine.take_arrivals(ended.len(), worker.entries.is_empty());
+        let arrivals = worker.engine.desk.take_arrivals(ended.len(), worker.entries.is_empty());
         let tell = || ended.into_iter().for_each(|entry| entry.order.end(entry.failure));
         let Some(arrivals) = arrivals else {
             // A caller that has its result may fork or drop the model at once, so this thread lets go of it first.
@@ -100,7 +100,12 @@ impl Worker {
     fn fail_all(&mut self, bug: &Error) {
         lock(&self.engine.scheduler).reset();
         for entry in &mut self.entries {
-            entry.order.job().lanes().iter_mut().for_each(|lane| (lane.held, lane.trail) = Default::default());
+            entry
+                .order
+                .job()
+                .lanes()
+                .iter_mut()
+                .for_each(|lane| (lane.held, lane.source_held, lane.trail) = Default::default());
             entry.failure = Some(bug.clone());
         }
     }
@@ -146,10 +151,10 @@ impl Worker {
 
     /// Runs `parts` as one step and hands out its rows. It stops between two ops if nobody wants them any more.
     fn run(&mut self, parts: &[Part]) -> Result<()> {
+        self.encode(parts)?;
         let is_on_device = self.fill_batch(parts);
         let Self { engine, entries, batch, logits, chosen } = self;
-        let checkpoint =
-            &|| parts.iter().map(|part| entries[part.entry].order.check()).reduce(Result::or).unwrap_or(Ok(()));
+        let checkpoint = &|| check_wanted(entries, parts);
         let (rows, vocabulary) = (batch.step.logit_rows(), engine.limits.vocabulary);
         let logits = room(logits, if is_on_device { 0 } else { rows * vocabulary })?;
         if is_on_device {
@@ -180,6 +185,23 @@ impl Worker {
         Ok(())
     }
 
+    /// Has the encoder store the sources that `parts` lack.
+    fn encode(&mut self, parts: &[Part]) -> Result<()> {
+        let (mut sources, mut owners) = (Vec::new(), Vec::new());
+        for &Part { entry, lane: index, .. } in parts {
+            let lane = &self.entries[entry].order.job().lanes()[index];
+            if let Some(source) = lane.source_to_encode() {
+                sources.push((source.clone(), lane.source_held.pages.clone()));
+                owners.push((entry, index));
+            }
+        }
+        self.engine.runner.encode(&sources, &|| check_wanted(&self.entries, parts))?;
+        for (entry, index) in owners {
+            lock(&self.engine.scheduler).commit_source(&mut self.entries[entry].order.job().lanes()[index]);
+        }
+        Ok(())
+    }
+
     /// Tells whether the device can choose every token, so that no logits need leave it.
     fn fill_batch(&mut self, parts: &[Part]) -> bool {
         let (batch, mut count) = (&mut self.batch, 0);
@@ -195,6 +217,7 @@ impl Worker {
                 &lane.held.pages,
                 tokens.len() - slice.rows..tokens.len(),
             );
+            lane.source.iter().for_each(|source| batch.step.push_source(&lane.source_held.pages, source.length));
             lane.trail.push_to(&mut batch.step, &self.engine.limits, positions);
             if self.engine.limits.long_after.is_some() {
                 batch.step.push_extra(Extra::IsLong, repeat_n(lane.is_long.into(), tokens.len()));
@@ -211,6 +234,11 @@ impl Worker {
     fn fail(&mut self, parts: &[Part], error: &Error) {
         parts.iter().for_each(|part| self.entries[part.entry].failure = Some(error.clone()));
     }
+}
+
+/// Fails once all of `parts` have been aborted.
+fn check_wanted(entries: &[Entry], parts: &[Part]) -> Result<()> {
+    parts.iter().map(|part| entries[part.entry].order.check()).reduce(Result::or).unwrap_or(Ok(()))
 }
 
 /// `count` floats of `memory`, which is replaced if it is too small.

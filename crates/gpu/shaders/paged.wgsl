@@ -28,8 +28,10 @@ fn load_value(at: u32, quad: u32) -> vec4f { return decoded(value_unit(at, quad)
 fn masked(scores: vec4f, pack: u32, position: u32) -> vec4f {
     let i = 4 * pack;
     let own = vec4u(row_positions[i], row_positions[i + 1], row_positions[i + 2], row_positions[i + 3]);
+    let within_group = min(first_head + (i + vec4u(0, 1, 2, 3)) % p.tile_heads, vec4u(p.group - 1));
+    let biased = limited(scores) + distance_bias((p.first_head + own_head) * p.group + within_group, own, position);
     // A later position wraps around to a distance that no window has.
-    return select(vec4f(minus_infinity()), limited(scores), own - position < vec4u(p.window));
+    return select(vec4f(minus_infinity()), biased, own - position < vec4u(p.window));
 }
 
 fn emit(row: u32, quad: u32, seen_sum: vec4f, seen_highest: f32, seen_all: f32) {

@@ -69,7 +69,7 @@ impl Execution<'_> {
         checkpoint: Checkpoint,
     ) -> Result<Vec<Tensor>> {
         let (graph, gpu) = (&program.blueprint.graph, &program.gpu);
-        let bindings = graph.bind_arguments(inputs)?;
+        let bindings = graph.bind_arguments(inputs.iter().map(|input| (input.dtype(), input.shape())))?;
         let argument = |input| match memory::buffer_of(gpu, input) {
             Some(buffer) => Ok(Argument::Device(input, buffer)),
             None => input.view().map(Argument::Host),

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use hotshoe_graph::{Bindings, Capacity, CausalConv, DeltaRule, Graph, Op, PAGE_TOKENS, Source, StateRun, ValueId};
+use hotshoe_graph::{
+    Bindings, Capacity, CausalConv, DeltaRule, Graph, Op, PAGE_TOKENS, PagedAttention, Source, StateRun, Store, ValueId,
+};
 use hotshoe_tensor::{Result, bail, error};
 
 use crate::stores::need_pages;
@@ -26,14 +28,19 @@ pub(crate) fn check(graph: &Graph, bindings: &Bindings, capacity: Capacity, read
             Op::RoutedGate { experts, .. } | Op::RoutedMatMul { experts, .. } => {
                 check_below("expert", &argument(experts.chosen)?, experts.count)
             }
-            Op::PagedAttention(op) => {
-                let (lists, pool) =
-                    ([op.positions, op.page_starts, op.page_table], graph.kv_layers()[op.state.index()].pool);
-                if !seen_pages.insert((lists, op.window, pool as usize)) {
+            Op::PackedAttention(op) => {
+                let keys = bindings.size(graph.value(op.entries[0]).ty.shape[0]);
+                op.check_spans(argument(op.spans)?.as_chunks().0, keys)
+            }
+            &Op::PagedAttention(PagedAttention { positions, page_starts, page_table, state, .. })
+            | &Op::Store(Store { positions, page_starts, page_table, state, .. }) => {
+                let (lists, pool) = ([positions, page_starts, page_table], graph.kv_layers()[state.index()].pool);
+                let window = if let Op::PagedAttention(op) = node.op { op.window } else { Some(1) };
+                if !seen_pages.insert((lists, window, pool as usize)) {
                     continue;
                 }
                 let [positions, starts, table] = lists.map(argument);
-                let pages = pages_needed([&positions?, &starts?, &table?], op.window, capacity.of(pool));
+                let pages = pages_needed([&positions?, &starts?, &table?], window, capacity.of(pool));
                 pages.map(|pages| need_pages(&mut needed, pool, pages))
             }
             Op::CausalConv(CausalConv { states, .. }) | Op::DeltaRule(DeltaRule { states, .. })

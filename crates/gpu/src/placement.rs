@@ -28,7 +28,8 @@ impl Placement {
             inputs.iter().for_each(|id| readers[id.index()] += 1);
             let has_kernel = ops::has_kernel(graph, node, abilities);
             ensure!(
-                has_kernel || !matches!(node.op, Op::PagedAttention(_) | Op::CausalConv(_) | Op::DeltaRule(_)),
+                has_kernel
+                    || !matches!(node.op, Op::PagedAttention(_) | Op::Store(_) | Op::CausalConv(_) | Op::DeltaRule(_)),
                 Unsupported,
                 "the GPU has no kernel for {}; heads may have at most {} dimensions",
                 graph.describe_node(node),
@@ -69,7 +70,7 @@ impl Placement {
             }
         }
         for node in graph.nodes() {
-            let id = node.outputs[0];
+            let Some(&id) = node.outputs.first() else { continue };
             match &node.op {
                 Op::Reshape { input, ty } if graph.outputs().iter().all(|&(_, result)| result != id) => {
                     let is_same = ty.dtype == graph.value(*input).ty.dtype;

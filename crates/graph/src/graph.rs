@@ -200,12 +200,12 @@ impl Graph {
     }
 
     /// [`bind`](Self::bind), for a call that is to make its own results.
-    pub fn bind_arguments(&self, inputs: &[Tensor]) -> Result<Bindings> {
+    pub fn bind_arguments<'a>(&self, inputs: impl ExactSizeIterator<Item = (DType, &'a [usize])>) -> Result<Bindings> {
         let (given, wanted) = (inputs.len(), self.inputs.len());
         ensure!(given == wanted, InvalidArgument, "got {given} arguments, but wanted {wanted}");
         let mut sizes = vec![None; self.symbols.len()];
-        for ((name, id), input) in self.inputs().zip(inputs) {
-            self.unify(name, id, input.dtype(), input.shape(), &mut sizes)?;
+        for ((name, id), (dtype, shape)) in self.inputs().zip(inputs) {
+            self.unify(name, id, dtype, shape, &mut sizes)?;
         }
         Ok(Bindings(sizes.into_iter().map(Option::unwrap_or_default).collect()))
     }

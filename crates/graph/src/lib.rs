@@ -10,6 +10,7 @@ mod builder;
 mod draws;
 mod graph;
 mod op;
+mod packed;
 pub mod passes;
 mod print;
 pub mod reference;
@@ -25,8 +26,9 @@ pub use draws::{Draw, Draws};
 pub use graph::{Graph, Node, Source, Value, ValueId, WeightName};
 pub use op::{
     Activation, Attention, Binary, CausalConv, Conv, DeltaRule, Epilogue, Experts, Gating, IntegerMatMul, LowRank, Op,
-    PAGE_TOKENS, PagedAttention, Projection, RopePairing, Route, Sample, Unary, Update, Window,
+    PAGE_TOKENS, PackedAttention, PagedAttention, Projection, RopePairing, Route, Sample, Store, Unary, Update, Window,
 };
+pub use packed::{Packed, PackedValues};
 pub use state::{Capacity, KvLayer, Pool, RecurrentId, RecurrentLayer, StateId, StateRun};
 pub use step::{Extra, Step, StepValues};
 pub use types::{Bindings, Dim, Symbol, ValueType};

@@ -74,6 +74,8 @@ fn attributes(op: &Op) -> Vec<String> {
             let usual = format!("state={}, scale={}, window={:?}", op.state.0, op.scale, op.window);
             return [usual].into_iter().chain(op.cap.map(|cap| format!("cap={cap}"))).collect();
         }
+        Op::Store(op) => Some(format!("state={}", op.state.0)),
+        Op::PackedAttention(op) => Some(format!("head_dim={}, scale={}, reach={:?}", op.head_dim, op.scale, op.reach)),
         Op::Route(op) => Some(format!("normalizes={}", op.normalizes)),
         Op::RoutedGate { gating, .. } => Some(format!("{gating:?}")),
         Op::CausalConv(op) => Some(format!("state={}", op.state.0)),

@@ -18,15 +18,19 @@ pub enum Extra {
     States,
     /// int32 `[tokens]`: 1 where a token's sequence is long enough for the model's other rope, and else 0.
     IsLong,
+    /// int32 `[tokens]`: where the pages of each token's source, which an encoder has stored, start in `page_table`.
+    SourceStarts,
+    /// int32 `[tokens]`: the last position of that source.
+    SourceLasts,
 }
 
 impl Extra {
     /// In the order of the arguments.
-    pub const ALL: [Self; 3] = [Self::WindowTable, Self::States, Self::IsLong];
+    pub const ALL: [Self; 5] = [Self::WindowTable, Self::States, Self::IsLong, Self::SourceStarts, Self::SourceLasts];
 
     /// The argument's name.
     pub fn name(self) -> &'static str {
-        ["window_table", "states", "is_long"][self as usize]
+        ["window_table", "states", "is_long", "source_starts", "source_lasts"][self as usize]
     }
 }
 
@@ -68,8 +72,12 @@ impl StepValues {
             return id;
         }
         let [tokens, pages] = [self.tokens, self.page_table].map(|id| builder.graph.value(id).ty.shape[0]);
-        let shapes: [&[Dim]; 3] = [&[pages], &[tokens, Dim::Fixed(2)], &[tokens]];
-        let id = builder.input(extra.name(), DType::I32, shapes[extra as usize]);
+        let shape: &[Dim] = match extra {
+            Extra::WindowTable => &[pages],
+            Extra::States => &[tokens, Dim::Fixed(2)],
+            _ => &[tokens],
+        };
+        let id = builder.input(extra.name(), DType::I32, shape);
         let in_order = Vec::from_iter(Extra::ALL.into_iter().filter_map(|extra| find(builder, extra)));
         for (place, id) in (builder.graph.inputs.len() - in_order.len()..).zip(in_order) {
             builder.graph.inputs[place] = id;
@@ -90,7 +98,7 @@ pub struct Step {
     page_table: Vec<i32>,
     logit_rows: Vec<i32>,
     /// By [`Extra`]. Those that the model does not take stay empty.
-    extras: [Vec<i32>; 3],
+    extras: [Vec<i32>; Extra::ALL.len()],
 }
 
 impl Step {
@@ -115,6 +123,20 @@ impl Step {
     /// Adds the latest sequence's part of an argument that the model takes.
     pub fn push_extra(&mut self, extra: Extra, values: impl IntoIterator<Item = i32>) {
         self.extras[extra as usize].extend(values);
+    }
+
+    /// Gives the latest sequence a source of this `length`. Neighbours with the same source share its entries in the
+    /// table, which tells a back end that it need read those pages only once.
+    pub fn push_source(&mut self, pages: &[u32], length: usize) {
+        let (pages, [.., starts, lasts]) = (pages.iter().map(|&page| page as i32), &mut self.extras);
+        let is_same =
+            |&start: &i32| self.page_table[start as usize..].iter().copied().take(pages.len()).eq(pages.clone());
+        let start = starts.last().copied().filter(is_same).unwrap_or_else(|| {
+            self.page_table.extend(pages.clone());
+            (self.page_table.len() - pages.len()) as i32
+        });
+        starts.resize(self.tokens.len(), start);
+        lasts.resize(self.tokens.len(), length as i32 - 1);
     }
 
     /// How many rows of logits the step asks for.

@@ -75,6 +75,7 @@ fn a_node_that_does_not_fit_is_refused_with_its_values() -> Result<()> {
         window: None,
         cap: None,
         sinks: None,
+        bias: None,
     };
     let cases = [
         (project(hidden, narrow, None), "matmul: @narrow is float32[4, 5], but must be 6 wide"),

@@ -18,7 +18,7 @@
 //! # Ok::<(), hotshoe::Error>(())
 //! ```
 //!
-//! An ONNX file opens as a [`Module`], as such a model does too, and a [`Context`] runs its functions.
+//! An [`Encoder`] embeds, ranks and classifies text. An ONNX file opens as a [`Module`], as such a model does too, and a [`Context`] runs its functions.
 
 #![deny(unsafe_code)]
 
@@ -26,10 +26,13 @@ mod convert;
 #[allow(unsafe_code)]
 pub mod cuda;
 mod devices;
+mod encoder;
 mod generator;
 mod gpu;
 #[cfg(feature = "hub")]
 mod hub;
+mod info;
+mod link;
 mod load;
 mod model;
 mod modules;
@@ -43,8 +46,12 @@ mod tokenizer;
 
 pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
-pub use generator::{Generator, Info, Session};
-pub use hotshoe_engine::{Chunk, Completion, FinishReason, GenerateOptions, Stats, Stream, TokenLogprobs, Usage};
+pub use encoder::{Classification, EmbedOptions, Embeddings, Encoder, Passage};
+pub use generator::{Generator, Session};
+pub use hotshoe_engine::{
+    Chunk, Completion, FinishReason, GenerateOptions, Prefix, Stats, Stream, TokenLogprobs, Usage,
+};
+pub use hotshoe_models::ModelKind;
 pub use hotshoe_runtime::{
     Activations, Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder,
     CachePlan, CompileOptions, Driver, Function, GpuSettings, Invocation, KvCacheType, ParameterSpec, Policy, Settings,
@@ -52,6 +59,7 @@ pub use hotshoe_runtime::{
 };
 pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Encoded, Message, ToolCall, ToolChoice};
+pub use info::Info;
 pub use model::Model;
 pub use modules::{
     Buffer, Context, ExplainedGraph, ExplainedOp, Explanation, Instance, InvokeOptions, Module, ModuleOptions,

@@ -8,12 +8,16 @@ use std::{
     sync::Arc,
 };
 
+use hotshoe_models::{ModelKind, check_folder};
 use hotshoe_params::{LoadOptions, ParameterIndex};
 use hotshoe_tensor::{Error, Result, ensure, error};
 
 #[cfg(feature = "hub")]
 use crate::hub;
-use crate::progress::{Progress, Report};
+use crate::{
+    modules::onnx_files,
+    progress::{Progress, Report},
+};
 
 /// What to open: a hub id, a Hugging Face folder, a GGUF file (any shard), an open GGUF file, or an ONNX file.
 ///
@@ -64,6 +68,25 @@ impl Model {
             Files::Folder(path) | Files::Single(path) => Ok(path),
             Files::OpenGguf(_) => Err(error!(InvalidArgument, "{self} has no path")),
         }
+    }
+
+    /// Which class opens it, unless it is wanted as another that it can be. A hub id is downloaded.
+    ///
+    /// `progress` is called on this thread, and its error ends the download.
+    pub fn kind(&self, progress: &dyn Fn(Progress) -> Result<()>) -> Result<ModelKind> {
+        self.locate_built_in(progress)?.kind(self)
+    }
+
+    /// [`locate`](Self::locate), for the weights of a model that is not ONNX.
+    pub(crate) fn locate_built_in(&self, report: Report) -> Result<Files> {
+        let files = self.locate(Needs::Weights, report)?;
+        ensure!(
+            onnx_files(&files).is_empty(),
+            Unsupported,
+            "{self} is an ONNX model, which opens as a Module; generating text, embedding it and transcribing need \
+             safetensors or GGUF weights"
+        );
+        Ok(files)
     }
 
     /// The default name of its module: a file's stem, or the name of a folder or a repository.
@@ -126,6 +149,22 @@ fn fetch(name: &Path, _revision: Option<&str>, _needs: Needs, _report: Report) -
 impl Files {
     fn at(path: PathBuf) -> Self {
         if path.is_dir() { Self::Folder(path) } else { Self::Single(path) }
+    }
+
+    /// That of the built-in `model` whose files these are.
+    pub(crate) fn kind(&self, model: &Model) -> Result<ModelKind> {
+        match self {
+            Self::Folder(folder) => ModelKind::of_folder(folder),
+            _ => ModelKind::of_gguf(self.index(true)?.metadata()).map_err(|error| error.within(model)),
+        }
+    }
+
+    /// [`index`](Self::index), once a folder's config has shown that it can be run.
+    pub(crate) fn checked_index(&self, mmap: bool) -> Result<ParameterIndex> {
+        if let Self::Folder(folder) = self {
+            check_folder(folder)?;
+        }
+        self.index(mmap)
     }
 
     /// Reads the headers of the weight files.

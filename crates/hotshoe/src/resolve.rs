@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hotshoe_runtime::Definition;
 
 use crate::{
-    CompileOptions, Instance, Model, Progress, Result, Settings,
+    CompileOptions, Instance, Model, ModelKind, Progress, Result, Settings,
     model::Needs,
     modules::{LanguageDefinition, onnx_files, open_files},
 };
@@ -40,10 +40,13 @@ impl Resolve for Settings {
         let (model, instance) = (model.into(), Instance::new(None, self)?);
         let files = model.locate(Needs::Weights, progress)?;
         // Mapped whatever `mmap` says, and with no head compared, so that only the headers are read.
-        let definition: Arc<dyn Definition> = match onnx_files(&files).is_empty() {
-            true => Arc::new(LanguageDefinition::open(&model, &files, true, &|_| true)?),
-            false => open_files(&model, &files, &Settings::default())?,
-        };
+        let definition: Arc<dyn Definition> =
+            match onnx_files(&files).is_empty().then(|| files.kind(&model)).transpose()? {
+                Some(kind) if kind != ModelKind::Encoder => {
+                    Arc::new(LanguageDefinition::open((&model, kind), &files, true, &|_| true)?)
+                }
+                _ => open_files(&model, &files, &Settings::default())?,
+            };
         CompileOptions::resolve(self, &definition.facts(self)?, &instance.backend.machine())
     }
 }

@@ -1,9 +1,9 @@
 //! Checked reads from `config.json` or from GGUF metadata.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::{fmt::Display, ops::RangeInclusive, path::Path};
 
-use hotshoe_params::{Metadata, MetadataArray, MetadataValue};
-use hotshoe_tensor::{Error, Result, bail, error};
+use hotshoe_params::{Metadata, MetadataArray, MetadataValue, read_json};
+use hotshoe_tensor::{Error, ErrorKind, Result, bail, error};
 use serde_json::{Map, Value};
 
 use crate::name::{Format, Name, Prefix};
@@ -176,6 +176,18 @@ impl<'a> Config<'a> {
         self.read(name, "a list of whole numbers", |list| serde_json::from_value(list.clone()).ok())
     }
 
+    /// Whether the class of `transformers` that saved it has a name with this `ending`.
+    pub fn names_class(&self, ending: &str) -> Result<bool> {
+        let ends = |classes: &Value| {
+            Some(classes.as_array()?.iter().filter_map(Value::as_str).any(|class| class.ends_with(ending)))
+        };
+        self.read(Name::folder("architectures"), "a list of class names", ends).map(Option::unwrap_or_default)
+    }
+
+    pub fn text(&self, name: Name) -> Result<Option<String>> {
+        self.read(name, "a string", |value| value.as_str().map(String::from))
+    }
+
     /// The meaning of one of the known strings.
     pub fn choice<T: Copy>(&self, name: Name, known: &[(&str, T)]) -> Result<Option<T>> {
         let Some(value) = self.get(name) else { return Ok(None) };
@@ -269,5 +281,13 @@ fn to_json(value: &MetadataValue) -> Value {
         MetadataValue::Array(MetadataArray::I32(ref sizes)) => sizes.as_slice().into(),
         MetadataValue::Array(MetadataArray::U32(ref sizes)) => sizes.as_slice().into(),
         _ => value.to_string().into(),
+    }
+}
+
+/// A JSON file that need not exist.
+pub fn read_optional(path: &Path) -> Result<Option<Value>> {
+    match read_json(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
     }
 }

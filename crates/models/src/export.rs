@@ -10,7 +10,7 @@ use hotshoe_params::{Metadata, ParameterIndex};
 use hotshoe_tensor::{Result, Storage, Tensor, bail};
 
 use crate::{
-    LanguageModel,
+    LanguageModel, ModelKind,
     architectures::{self, ARCHITECTURE},
     header::Header,
     language_model::Built,
@@ -43,20 +43,20 @@ pub struct GgufTensor {
 impl GgufExport {
     /// Exports the model of a folder whose weights are in `index`.
     pub fn from_folder(folder: &Path, index: &ParameterIndex) -> Result<Self> {
-        let built = LanguageModel::build_folder(folder, index, &|| false)?;
+        let built = LanguageModel::build_folder((folder, ModelKind::Generator), index, &|| false)?;
         Self::new(built, index).map_err(|error| error.within(folder.display()))
     }
 
     fn new(Built { model, keys, describe }: Built, index: &ParameterIndex) -> Result<Self> {
-        let Some(describe) = describe.filter(|_| model.recipes.is_empty()) else {
+        let Some(describe) = describe.filter(|_| model.common.recipes.is_empty()) else {
             bail!(
                 Unsupported,
                 "this {} model runs as it is, but only unquantized Llama, Mistral, Qwen2 and Qwen3 folders can be \
                  written as a GGUF; use llama.cpp's converter",
-                model.architecture
+                model.common.architecture
             )
         };
-        let architecture = architectures::gguf_name(model.architecture)?;
+        let architecture = architectures::gguf_name(model.common.architecture)?;
         let mut header = Header::new(architecture);
         header.set_general(ARCHITECTURE, architecture);
         describe(&mut header)?;
@@ -73,7 +73,7 @@ impl GgufExport {
             gguf.insert_tensor(&keys.gguf[&id], index.tensor(&name.key)?);
         }
 
-        let read_back = LanguageModel::from_gguf(&gguf)?;
+        let read_back = LanguageModel::from_gguf(&gguf, ModelKind::Generator)?;
         let interleaved = interleaved_weights(&read_back.graph)?;
         let tensors = gguf.keys().map(|key| {
             Ok(GgufTensor {

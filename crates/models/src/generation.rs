@@ -3,6 +3,7 @@
 use std::slice;
 
 use hotshoe_tensor::Result;
+use serde_json::Value;
 
 use crate::{
     config::Config,
@@ -15,6 +16,7 @@ const END_TOKENS: [Name; 3] = [
     Name::gguf("tokenizer.ggml.eot_token_id"),
     Name::gguf("tokenizer.ggml.eom_token_id"),
 ];
+const START: &str = "decoder_start_token_id";
 const TEMPERATURE: Name = Name::new("temperature", "general.sampling.temp");
 const TOP_K: Name = Name::new("top_k", "general.sampling.top_k");
 const TOP_P: Name = Name::new("top_p", "general.sampling.top_p");
@@ -44,11 +46,83 @@ pub struct GenerationDefaults {
     pub repetition_penalty: Option<f32>,
     /// Forbids repeating any run of this many tokens.
     pub no_repeat_ngram_size: Option<usize>,
+    /// Those of an encoder-decoder for text.
+    pub target: Option<TargetDefaults>,
+}
+
+/// How an encoder-decoder's authors have it write. Translation and summary lean on these as chat does not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TargetDefaults {
+    /// The decoder's first input.
+    pub start_token: u32,
+    /// Every reply begins with it.
+    pub first_token: Option<u32>,
+    /// A reply that reaches its limit ends with it.
+    pub last_token: Option<u32>,
+    /// The fewest tokens in a reply.
+    pub min_tokens: usize,
+    /// The beams of a search.
+    pub beam_size: Option<usize>,
+    /// The power of a beam's length that its score is divided by.
+    pub length_penalty: Option<f32>,
+    /// `true` ends a search once enough beams have ended, `false` once no open one looks better, and none only once no
+    /// open one could become better.
+    pub early_stopping: Option<bool>,
+    /// Runs of tokens that no reply completes.
+    pub banned: Vec<Vec<u32>>,
+    /// Whether what bans and penalties leave is made a distribution again.
+    pub renormalizes: bool,
+}
+
+impl TargetDefaults {
+    fn read(model: &Config, config: &Config, vocabulary: usize) -> Result<Self> {
+        let token = |config: &Config, key| -> Result<_> {
+            let first = |value: &Value| value.get(0).unwrap_or(value).as_u64().filter(|&id| id < vocabulary as u64);
+            Ok(config
+                .read(Name::folder(key), format_args!("a token id below {vocabulary}"), first)?
+                .map(|id| id as u32))
+        };
+        let mut start = None;
+        for (config, key) in [(config, START), (model, START), (config, "bos_token_id"), (model, "pad_token_id")] {
+            start = if start.is_none() { token(config, key)? } else { start };
+        }
+        let count = |key| count(config, Name::folder(key));
+        let ids = |value: &Value| serde_json::from_value::<Vec<u32>>(value.clone()).ok().filter(|ids| !ids.is_empty());
+        let banned = config.read(Name::folder("bad_words_ids"), "lists of token ids", |lists| {
+            lists.as_array()?.iter().map(ids).collect()
+        })?;
+        let suppressed =
+            config.places(Name::folder("suppress_tokens"))?.into_iter().flatten().map(|id| vec![id as u32]);
+        let stopping = |value: &Value| value.as_bool().map(Some).or((value == "never").then_some(None));
+        let penalty = |value: &Value| value.as_f64().map(|number| number as f32).filter(|number| number.is_finite());
+        Ok(Self {
+            start_token: model.require(Name::folder(START), |_, _| Ok(start))?,
+            first_token: token(config, "forced_bos_token_id")?,
+            last_token: token(config, "forced_eos_token_id")?,
+            min_tokens: count("min_new_tokens")?.or(count("min_length")?.map(without_start)).unwrap_or(0),
+            beam_size: count("num_beams")?.filter(|&beams| beams > 1),
+            length_penalty: config.read(Name::folder("length_penalty"), "a finite number", penalty)?,
+            early_stopping: config
+                .read(Name::folder("early_stopping"), r#"true, false or "never""#, stopping)?
+                .unwrap_or(Some(false)),
+            banned: suppressed.chain::<Vec<_>>(banned.unwrap_or_default()).collect(),
+            renormalizes: config.flag(Name::folder("renormalize_logits"))?,
+        })
+    }
+}
+
+/// A `min_length` or a `max_length` counts the start token.
+fn without_start(length: usize) -> usize {
+    length.saturating_sub(1)
 }
 
 impl GenerationDefaults {
     /// The options come from the generation config, or from the model's if there is none. End tokens come from both.
-    pub(crate) fn read(model: &Config, generation: Option<&Config>, vocabulary: usize) -> Result<Self> {
+    pub(crate) fn read(
+        model: &Config,
+        generation: Option<&Config>,
+        (vocabulary, translates): (usize, bool),
+    ) -> Result<Self> {
         let config = generation.unwrap_or(model);
         let narrow = |number: f64| number as f32;
         let temperature = config.non_negative(TEMPERATURE)?.map(narrow);
@@ -59,16 +133,18 @@ impl GenerationDefaults {
         };
         let top_k = count(config, TOP_K)?;
         let penalty = config.positive(PENALTY)?;
+        let max_length = if translates { count(config, Name::folder("max_length"))? } else { None };
         let is_on = |&count: &usize| count > 0;
         Ok(Self {
             end_tokens: end_tokens([config, model], vocabulary)?,
-            max_tokens: count(config, Name::folder("max_new_tokens"))?.filter(is_on),
+            max_tokens: count(config, Name::folder("max_new_tokens"))?.or(max_length.map(without_start)).filter(is_on),
             temperature: samples.then(|| temperature.unwrap_or(SAMPLING_TEMPERATURE)),
             top_k: top_k.or(samples.then_some(SAMPLING_TOP_K)).filter(is_on),
             top_p: config.up_to(TOP_P, 1.0)?.map(narrow),
             min_p: config.up_to(MIN_P, 1.0)?.map(narrow),
             repetition_penalty: penalty.map(narrow),
             no_repeat_ngram_size: count(config, Name::folder("no_repeat_ngram_size"))?.filter(is_on),
+            target: translates.then(|| TargetDefaults::read(model, config, vocabulary)).transpose()?,
         })
     }
 
@@ -135,7 +211,7 @@ mod tests {
         let mut metadata = Metadata::new();
         metadata.insert("tokenizer.ggml.eos_token_id", 9u32);
         metadata.insert("tokenizer.ggml.eot_token_id", 4i32);
-        let read = |metadata: &Metadata| GenerationDefaults::read(&Config::gguf(metadata), None, 10);
+        let read = |metadata: &Metadata| GenerationDefaults::read(&Config::gguf(metadata), None, (10, false));
         let greedy = GenerationDefaults { end_tokens: vec![4, 9], ..Default::default() };
         assert_eq!(read(&metadata).unwrap(), greedy);
 

@@ -1,120 +1,24 @@
-//! Finds weights by prefix while a graph is built, and accounts for every stored tensor.
+//! Finds weights by prefix while a graph is built.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeSet, HashMap, HashSet},
-    ops::Bound,
-};
+use std::ops::Bound;
 
-use hotshoe_graph::{Builder, Extra, Graph, KvLayer, Op, RecurrentId, RecurrentLayer, StateId, StepValues, ValueId};
-use hotshoe_params::ParameterIndex;
+use hotshoe_graph::{Builder, Extra, Graph, KvLayer, Op, RecurrentId, RecurrentLayer, StateId, ValueId};
 use hotshoe_tensor::{Result, Tensor, bail, ensure, error};
 
 use crate::{
+    draft::{Arguments, Draft, HeadCopy, Module},
     name::{Format, Name, Prefix, Spelling},
     quantization::Quantization,
     recipe::{Recipe, Rows},
 };
 
-/// Older checkpoints store the rope frequencies, which `transformers` recomputes from the config too.
-const RECOMPUTED_SUFFIX: &str = "rotary_emb.inv_freq";
-/// The modules of a checkpoint that take in images or audio, or that guess further tokens. Text does not pass them.
-const OTHER_MODULES: [&str; 9] = [
-    "audio_tower",
-    "embed_audio",
-    "embed_tokens_extend",
-    "embed_vision",
-    "mtp",
-    "multi_modal_projector",
-    "vision_model",
-    "vision_tower",
-    "visual",
-];
-
-/// What each format calls the weights of a graph, whichever it was read from.
-#[derive(Default)]
-pub struct Keys {
-    pub gguf: HashMap<ValueId, String>,
-    pub modules: HashMap<ValueId, Module>,
-    /// By its key in the graph, each weight that is not stored as it is.
-    pub recipes: HashMap<String, Recipe>,
-}
-
-/// The module of `transformers` that holds a weight.
-#[derive(Clone, Debug)]
-pub struct Module {
-    /// Such as `layers.0.mlp.up_proj`, perhaps after `model.`.
-    pub path: String,
-    /// The rows of its matrix that the weight is, unless it is all of them.
-    pub rows: Option<Rows>,
-}
-
-/// A language model's graph under construction, beside the tensors that it must use up.
-pub struct Draft<'a> {
-    index: &'a ParameterIndex,
-    format: Format,
-    step: StepValues,
-    builder: RefCell<Builder>,
-    quantization: Quantization,
-    all: BTreeSet<&'a str>,
-    used: RefCell<HashSet<String>>,
-    keys: RefCell<Keys>,
-    head_copy: &'a HeadCopy<'a>,
-}
-
-/// Whether a stored head is a copy of the embedding, which takes reading both to find out.
-pub struct HeadCopy<'a> {
-    /// Spares that reading, if it says so.
-    pub is_known: &'a dyn Fn() -> bool,
-    /// The answer, if it was asked for.
-    pub is_found: Cell<bool>,
-}
-
-impl<'a> HeadCopy<'a> {
-    /// `is_known` is asked only if the question arises.
-    pub fn new(is_known: &'a dyn Fn() -> bool) -> Self {
-        Self { is_known, is_found: Cell::new(false) }
-    }
-}
-
-impl<'a> Draft<'a> {
-    pub fn new(
-        index: &'a ParameterIndex,
-        format: Format,
-        quantization: Quantization,
-        head_copy: &'a HeadCopy<'a>,
-    ) -> Self {
-        let mut builder = Builder::new("");
-        let step = StepValues::declare(&mut builder);
-        let (all, (used, keys)) = (BTreeSet::from_iter(index.keys()), Default::default());
-        Self { index, format, step, builder: builder.into(), quantization, used, all, keys, head_copy }
-    }
-
-    pub fn root(&self) -> Scope<'_> {
-        let [prefix, folder, gguf] = [self.format, Format::Folder, Format::Gguf].map(Prefix::root);
-        Scope { draft: self, prefix, folder, gguf }
-    }
-
-    /// Ends the graph. A tensor left over means that the model computes something that the graph does not.
-    pub fn finish(self, logits: ValueId) -> Result<(Graph, Keys)> {
-        let is_idle =
-            |key: &str| key.ends_with(RECOMPUTED_SUFFIX) || key.split('.').any(|part| OTHER_MODULES.contains(&part));
-        let is_spare = |key: &str| self.index.tensor(key).is_ok_and(|tensor| self.quantization.is_spare(key, &tensor));
-        let used = self.used.into_inner();
-        let mut unused = self.index.keys().filter(|&key| !used.contains(key) && !is_idle(key) && !is_spare(key));
-        if let Some(key) = unused.next() {
-            let others = match unused.count() {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            bail!(
-                Unsupported,
-                "the model has no use for the stored tensor `{key}`{others}: either the config does not match the \
-                 weights, or this variant of the architecture is not supported"
-            );
-        }
-        Ok((self.builder.into_inner().finish(&[("logits", logits)])?, self.keys.into_inner()))
-    }
+/// The arguments that graphs of both conventions have, each int32.
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    pub ids: ValueId,
+    pub positions: ValueId,
+    /// The tokens whose results are wanted.
+    pub rows: ValueId,
 }
 
 /// A place in the tree of weight names, from which nodes are added to the graph.
@@ -127,7 +31,12 @@ pub struct Scope<'a> {
     gguf: Prefix,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn root(draft: &'a Draft<'a>) -> Self {
+        let [prefix, folder, gguf] = [draft.format, Format::Folder, Format::Gguf].map(Prefix::root);
+        Self { draft, prefix, folder, gguf }
+    }
+
     pub fn format(&self) -> Format {
         self.prefix.format
     }
@@ -136,14 +45,37 @@ impl Scope<'_> {
         self.draft.head_copy
     }
 
-    /// The graph's arguments.
-    pub fn step(&self) -> StepValues {
-        self.draft.step
+    pub fn arguments(&self) -> Arguments {
+        self.draft.arguments.get()
     }
 
-    /// One of the arguments that only some graphs have.
-    pub fn extra(&self, extra: Extra) -> ValueId {
-        self.draft.step.extra(&mut self.draft.builder.borrow_mut(), extra)
+    /// Whether the graph takes whole sequences and gives hidden states, and not logits.
+    pub fn is_packed(&self) -> bool {
+        matches!(self.arguments(), Arguments::Packed(_))
+    }
+
+    pub fn tokens(&self) -> Tokens {
+        match self.arguments() {
+            Arguments::Step(step) => Tokens { ids: step.tokens, positions: step.positions, rows: step.logit_rows },
+            Arguments::Packed(all) => Tokens { ids: all.tokens, positions: all.positions, rows: all.rows },
+        }
+    }
+
+    /// One of the arguments that only some steps have.
+    pub fn extra(&self, extra: Extra) -> Result<ValueId> {
+        let Arguments::Step(step) = self.arguments() else {
+            bail!(Unsupported, "a model with recurrent layers, or with a second rope for long texts, is no Encoder")
+        };
+        Ok(step.extra(&mut self.draft.builder.borrow_mut(), extra))
+    }
+
+    /// As [`Draft::side_graph`]. Until `build` returns, every scope adds to that graph.
+    pub fn side_graph(
+        &self,
+        start: (Builder, Arguments),
+        build: impl FnOnce() -> Result<Vec<(String, ValueId)>>,
+    ) -> Result<Graph> {
+        self.draft.side_graph(start, build)
     }
 
     pub fn quantization(&self) -> &Quantization {
@@ -157,8 +89,12 @@ impl Scope<'_> {
 
     /// The scope of an item of a list, such as a layer.
     pub fn nth(&self, number: usize) -> Self {
-        let number = number.to_string();
-        let [prefix, folder, gguf] = [&self.prefix, &self.folder, &self.gguf].map(|prefix| prefix.join(&number));
+        self.join(&number.to_string())
+    }
+
+    /// The scope of a submodule whose name is computed.
+    pub fn join(&self, part: &str) -> Self {
+        let [prefix, folder, gguf] = [&self.prefix, &self.folder, &self.gguf].map(|prefix| prefix.join(part));
         Self { draft: self.draft, prefix, folder, gguf }
     }
 
@@ -170,6 +106,11 @@ impl Scope<'_> {
     /// The first of these submodules that is present, or else the first.
     pub fn first_of(&self, names: &[Name]) -> Self {
         names.iter().map(|&name| self.at(name)).find(Self::is_present).unwrap_or_else(|| self.at(names[0]))
+    }
+
+    /// The submodule of this name, or this scope itself in a checkpoint that was saved without the rest.
+    pub fn within(&self, name: &'static str) -> Self {
+        Some(self.at(Name::folder(name))).filter(Self::is_present).unwrap_or_else(|| self.clone())
     }
 
     /// Whether any tensor is stored in it.

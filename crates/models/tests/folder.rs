@@ -237,7 +237,7 @@ proptest! {
         changes["model_type"] = architecture.into();
         match load(&changes) {
             Ok(model) => {
-                prop_assert!((1..=1 << 24).contains(&model.context));
+                prop_assert!((1..=1 << 24).contains(&model.common.context));
                 prop_assert!(ropes(&model).iter().flat_map(|(frequencies, _)| frequencies).all(|f| f.is_finite()));
             }
             Err(error) => prop_assert!([ErrorKind::Malformed, ErrorKind::Unsupported].contains(&error.kind())),

@@ -38,6 +38,15 @@ impl ParameterIndex {
         self.files.extend(other.files);
     }
 
+    /// The same parameters, with `prefix` before each key.
+    #[must_use]
+    pub fn prefixed(self, prefix: &str) -> Self {
+        Self {
+            entries: self.entries.into_iter().map(|(key, entry)| (format!("{prefix}{key}"), entry)).collect(),
+            ..self
+        }
+    }
+
     /// The files that were loaded into it, as they were when they were opened.
     pub fn files(&self) -> &[FileStamp] {
         &self.files

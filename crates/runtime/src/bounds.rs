@@ -3,10 +3,12 @@
 use hotshoe_graph::{PAGE_TOKENS, Pool};
 use hotshoe_tensor::{Result, ensure};
 
-use crate::{LanguageFacts, Machine, Settings};
+use crate::{EncoderFacts, LanguageFacts, Machine, Settings};
 
 /// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
 const DEFAULT_PREFILL_CHUNK: usize = 512;
+/// Enough for each thread of a small machine to take whole blocks of a product. No decoding waits for an encoder.
+const DEFAULT_PACKED_TOKENS: usize = 1024;
 /// By default the KV cache has room for two whole contexts, and for at least this many tokens.
 const DEFAULT_CACHE_TOKENS: usize = 1 << 16;
 /// Past this many, a step is bound by arithmetic, and more sequences only wait longer for each token.
@@ -105,8 +107,7 @@ impl Bounds {
     ) -> Result<Self> {
         let [page, window_page] = [Pool::Full, Pool::Window].map(|pool| Unit::page(pool, settings, model, machine));
         let (slot, supported) = (Unit::slot(model, machine), model.context);
-        let most_rows = machine.largest_value.map_or(usize::MAX, |bytes| (bytes / 4 / model.widest_row.max(1)).max(1));
-        let chunk = settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(most_rows);
+        let chunk = settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(most_rows(machine, model.widest_row));
         let least = |sequences, context: usize| {
             TrailRoom::least(model.window, !model.recurrent_layers.is_empty(), [sequences, context, chunk.min(context)])
         };
@@ -115,9 +116,9 @@ impl Bounds {
         let can_bind = |trails: TrailRoom| trails.window_pages <= window_page.most && trails.slots <= slot.most;
 
         // First one sequence gets all that it needs.
-        let needed =
-            |context: usize| page.times(context.div_ceil(PAGE_TOKENS)).saturating_add(bytes_of(least(1, context)));
-        let binds = |context: usize| context.div_ceil(PAGE_TOKENS) <= page.most && can_bind(least(1, context));
+        let pages_of = |context: usize| context.div_ceil(PAGE_TOKENS) + model.source_context.div_ceil(PAGE_TOKENS);
+        let needed = |context: usize| page.times(pages_of(context)).saturating_add(bytes_of(least(1, context)));
+        let binds = |context: usize| pages_of(context) <= page.most && can_bind(least(1, context));
         let context_of = |pages: usize| supported.min(pages * PAGE_TOKENS);
         let longest = |fits: &dyn Fn(usize) -> bool| {
             context_of(most(supported.div_ceil(PAGE_TOKENS), |pages| fits(context_of(pages))))
@@ -145,7 +146,7 @@ impl Bounds {
             most(wanted, |count| bytes_of(least(count, context)) <= budget && can_bind(least(count, context)));
         let (mut trails, spare_bytes) =
             (least(max_sequences, context), settings.memory_limit.unwrap_or(DEFAULT_SPARE_BYTES));
-        let pages = context.div_ceil(PAGE_TOKENS);
+        let pages = pages_of(context);
         let all_pages =
             pages.saturating_mul(settings.max_sequences.unwrap_or(DEFAULT_CACHE_TOKENS.div_ceil(context).max(2)));
         if trails.slots > 0 {
@@ -163,6 +164,19 @@ impl Bounds {
         let spare_pages = page.within(spare_bytes).min(kv_pages);
         Ok(Self { context, max_sequences, prefill_chunk, kv_pages, spare_pages, trails })
     }
+}
+
+/// An encoder's `context`, and its `prefill_chunk`: how many tokens of several texts run together.
+pub(crate) fn of_encoder(settings: &Settings, model: EncoderFacts, machine: &Machine) -> Result<[usize; 2]> {
+    let rows = most_rows(machine, model.widest_row);
+    let (context, supported) = (settings.context.unwrap_or(model.usual_context.min(rows)), model.context.min(rows));
+    ensure!(context <= supported, InvalidArgument, "context is {context}, but the model supports {supported}");
+    Ok([context, settings.prefill_chunk.unwrap_or(DEFAULT_PACKED_TOKENS).min(rows)])
+}
+
+/// The tokens whose values of this `width` an op can read or write.
+fn most_rows(machine: &Machine, width: usize) -> usize {
+    machine.largest_value.map_or(usize::MAX, |bytes| (bytes / size_of::<f32>() / width.max(1)).max(1))
 }
 
 /// The largest count up to `limit` that `fits`, as all smaller ones do; or else 1.

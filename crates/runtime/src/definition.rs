@@ -131,10 +131,6 @@ pub trait Linked: Send + Sync {
         results: &mut [TensorViewMut],
         control: &Control,
     ) -> Result<()> {
-        let computed = self.call(ordinal, arguments, control)?;
-        for ((spec, given), computed) in signature.results.iter().zip(&*results).zip(&computed) {
-            spec.check_room(given, computed.dtype(), computed.shape())?;
-        }
-        results.iter_mut().zip(&computed).try_for_each(|(given, computed)| computed.read_bytes(0, given.bytes_mut()))
+        signature.copy_results(&self.call(ordinal, arguments, control)?, results)
     }
 }

@@ -21,6 +21,19 @@ pub struct ModelFacts {
     pub tolerates_float16: bool,
     /// Absent if it is no language model.
     pub language: Option<LanguageFacts>,
+    /// Absent if it is no built-in encoder.
+    pub encoder: Option<EncoderFacts>,
+}
+
+/// What only an encoder has.
+#[derive(Clone, Copy, Debug)]
+pub struct EncoderFacts {
+    /// The most tokens that it can take in a text.
+    pub context: usize,
+    /// The most that its authors give it.
+    pub usual_context: usize,
+    /// The most elements that any value has for one token.
+    pub widest_row: usize,
 }
 
 /// What only a language model has.
@@ -28,6 +41,8 @@ pub struct ModelFacts {
 pub struct LanguageFacts {
     /// The most tokens in a sequence.
     pub context: usize,
+    /// The most positions of the source that an encoder-decoder keeps in pages beside those, or else 0.
+    pub source_context: usize,
     /// The layers of its KV cache.
     pub kv_layers: Vec<KvLayer>,
     /// The most positions that a token sees in those that slide.

@@ -45,7 +45,7 @@ pub use cache::{
 pub use context::{Context, LinkProgress, catch_panic};
 pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
 pub use encoding::Encoding;
-pub use facts::{LanguageFacts, Machine, ModelFacts, default_threads};
+pub use facts::{EncoderFacts, LanguageFacts, Machine, ModelFacts, default_threads};
 pub use gpu_settings::GpuSettings;
 pub use invocation::{Dependency, Invocation, Promise};
 pub use keepsakes::Keepsakes;

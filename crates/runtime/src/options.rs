@@ -7,7 +7,9 @@ use hotshoe_tensor::{Result, ensure};
 
 use crate::{
     Activations, BackendKind, CacheFile, CachePlan, GpuSettings, KvCacheType, Machine, ModelFacts, Settings,
-    Speculation, TrailRoom, WeightType, bounds::Bounds, gpu_settings,
+    Speculation, TrailRoom, WeightType,
+    bounds::{self, Bounds},
+    gpu_settings,
 };
 
 const DEFAULT_MAX_QUEUED: usize = 1024;
@@ -72,7 +74,7 @@ impl CompileOptions {
         settings.validate_for(machine)?;
         let (is_gpu, language) = (machine.backend == BackendKind::Gpu, model.language.as_ref());
         if language.is_none() {
-            refuse_language_settings(settings)?;
+            refuse_language_settings(settings, model.encoder.is_some())?;
         }
         let memory_limit = settings.memory_limit.or(machine.memory);
         let (limit, weights) = (memory_limit.unwrap_or(u64::MAX), model.weight_bytes);
@@ -82,6 +84,9 @@ impl CompileOptions {
         let bounds = language
             .map(|language| Bounds::new(settings, language, machine, (limit - weights, &too_little)))
             .transpose()?;
+
+        let packed = model.encoder.map(|encoder| bounds::of_encoder(settings, encoder, machine)).transpose()?;
+        let sizes = bounds.as_ref().map(|bounds| [bounds.context, bounds.prefill_chunk]).or(packed);
 
         let sampler_backend = language.map(|_| settings.sampler_backend.unwrap_or(machine.backend));
         let gpu = is_gpu.then(|| GpuSettings {
@@ -106,10 +111,10 @@ impl CompileOptions {
             },
             quantize_activations: settings.quantize_activations && !is_gpu,
             kv_cache: language.map(|_| settings.kv_cache),
-            context: bounds.as_ref().map(|bounds| bounds.context),
+            context: sizes.map(|[context, _]| context),
             max_sequences: bounds.as_ref().map(|bounds| bounds.max_sequences),
-            max_queued: language.map(|_| settings.max_queued.unwrap_or(DEFAULT_MAX_QUEUED)),
-            prefill_chunk: bounds.as_ref().map(|bounds| bounds.prefill_chunk),
+            max_queued: sizes.map(|_| settings.max_queued.unwrap_or(DEFAULT_MAX_QUEUED)),
+            prefill_chunk: sizes.map(|[_, chunk]| chunk),
             kv_pages: bounds.as_ref().map(|bounds| bounds.kv_pages),
             spare_pages: bounds.as_ref().map(|bounds| bounds.spare_pages),
             trails: bounds.as_ref().map(|bounds| bounds.trails).unwrap_or_default(),
@@ -194,17 +199,18 @@ impl CompileOptions {
     }
 }
 
-fn refuse_language_settings(settings: &Settings) -> Result<()> {
+fn refuse_language_settings(settings: &Settings, is_encoder: bool) -> Result<()> {
     for (name, is_given) in [
         ("sampler_backend", settings.sampler_backend.is_some()),
-        ("context", settings.context.is_some()),
+        ("context", settings.context.is_some() && !is_encoder),
         ("max_sequences", settings.max_sequences.is_some()),
-        ("max_queued", settings.max_queued.is_some()),
-        ("prefill_chunk", settings.prefill_chunk.is_some()),
+        ("max_queued", settings.max_queued.is_some() && !is_encoder),
+        ("prefill_chunk", settings.prefill_chunk.is_some() && !is_encoder),
         ("speculation", settings.speculation != Speculation::Off),
         ("kv_cache", settings.kv_cache != Settings::default().kv_cache),
     ] {
-        ensure!(!is_given, InvalidArgument, "the setting {name} is for language models, not for an ONNX graph");
+        let other = if is_encoder { "an encoder" } else { "an ONNX graph" };
+        ensure!(!is_given, InvalidArgument, "the setting {name} is for language models, not for {other}");
     }
     Ok(())
 }

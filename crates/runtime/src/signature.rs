@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hotshoe_tensor::{DType, Result, TensorViewMut, ensure};
+use hotshoe_tensor::{DType, Result, Tensor, TensorViewMut, ensure};
 
 use crate::{Axis, Signature, TensorSpec};
 
@@ -13,7 +13,16 @@ impl Signature {
         check("argument", &self.arguments, given)
     }
 
-    /// The same for the results.
+    /// Fills the room that a caller has given with what was `computed`, if all of it fits.
+    #[doc(hidden)]
+    pub fn copy_results(&self, computed: &[Tensor], results: &mut [TensorViewMut]) -> Result<()> {
+        for ((spec, given), computed) in self.results.iter().zip(&*results).zip(computed) {
+            spec.check_room(given, computed.dtype(), computed.shape())?;
+        }
+        results.iter_mut().zip(computed).try_for_each(|(given, computed)| computed.read_bytes(0, given.bytes_mut()))
+    }
+
+    /// The same check for the results.
     #[doc(hidden)]
     pub fn check_results<'a>(&self, given: impl ExactSizeIterator<Item = (DType, &'a [usize])>) -> Result<()> {
         check("result", &self.results, given)

@@ -122,7 +122,7 @@ impl Weights {
         convert_to: Option<WeightType>,
     ) -> Result<Self> {
         let matrices: HashSet<_> = graph.nodes().iter().flat_map(|node| node.op.matrices()).collect();
-        let (per_vocabulary, routers) = (vocabulary_matrices(graph), router_matrices(graph));
+        let (per_vocabulary, kept) = (vocabulary_matrices(graph), &router_matrices(graph) | &position_tables(graph));
         let mut weights = BTreeMap::new();
         for (id, name) in graph.weights() {
             let (weight, key, ty) = (find(name)?, &name.key, &graph.value(id).ty);
@@ -130,7 +130,7 @@ impl Weights {
             ensure!(shape == wanted, Malformed, "weight `{key}` has shape {shape:?}, but the model needs {wanted:?}");
             let runs = dtype == ty.dtype || ty.dtype == DType::F32 && blocks::can_decode(dtype);
             ensure!(runs, Unsupported, "weight `{key}` is stored as {dtype}, which cannot be run");
-            let encoding = match convert_to.filter(|_| !routers.contains(&id)) {
+            let encoding = match convert_to.filter(|_| !kept.contains(&id)) {
                 _ if !matrices.contains(&id) => Encoding::Plain(dtype),
                 Some(asked) => Encoding::choose(asked, dtype, shape[1], per_vocabulary.contains(&id)),
                 None => Encoding::for_stored(dtype),
@@ -138,6 +138,24 @@ impl Weights {
             weights.insert(id, (weight, encoding));
         }
         Ok(Self { bound: weights, keepsakes: Keepsakes::default() })
+    }
+
+    /// Takes over each weight of the same key from the `earlier` graphs of its model, so that it is packed only once.
+    #[must_use]
+    pub fn shared_with(mut self, earlier: &[Self]) -> Self {
+        let known: HashMap<_, _> =
+            earlier.iter().flat_map(|all| all.bound.values()).map(|entry| (entry.0.key(), entry)).collect();
+        for entry in self.bound.values_mut() {
+            known.get(entry.0.key()).inspect(|&&known| entry.clone_from(known));
+        }
+        self
+    }
+
+    /// Each weight of a model's graphs once, with its encoding.
+    pub fn distinct(all: &[Self]) -> impl Iterator<Item = (&Weight, Encoding)> {
+        let mut seen = HashSet::new();
+        let each = all.iter().flat_map(Self::iter).map(|(_, weight, encoding)| (weight, encoding));
+        each.filter(move |(weight, _)| seen.insert(weight.key()))
     }
 
     /// Makes them those of a module, so that a back end can keep what it makes of them.
@@ -191,9 +209,9 @@ impl Weights {
         self.keepsakes.warn_of_fallback(message);
     }
 
-    /// Their size in their encodings.
-    pub fn byte_len(&self) -> Result<u64> {
-        self.iter().map(|(_, weight, encoding)| Ok(encoding.dtype().byte_len(weight.shape())? as u64)).sum()
+    /// The size of [all of a model's](Self::distinct), in their encodings.
+    pub fn byte_len(all: &[Self]) -> Result<u64> {
+        Self::distinct(all).map(|(weight, encoding)| Ok(encoding.dtype().byte_len(weight.shape())? as u64)).sum()
     }
 
     /// What a back end makes of them, as [`WeightCache::fetch`](crate::WeightCache::fetch) gives it.
@@ -207,9 +225,9 @@ impl Weights {
     }
 
     /// The encoding that holds the most values, which is how a model's weights are named for short.
-    pub fn main_encoding(&self) -> Option<Encoding> {
+    pub fn main_encoding(all: &[Self]) -> Option<Encoding> {
         let mut counts: Vec<(Encoding, usize)> = Vec::new();
-        for (_, weight, encoding) in self.iter() {
+        for (weight, encoding) in Self::distinct(all) {
             let len = weight.shape().iter().product();
             match counts.iter_mut().find(|(other, _)| *other == encoding) {
                 Some((_, count)) => *count += len,
@@ -241,4 +259,11 @@ fn router_matrices(graph: &Graph) -> HashSet<ValueId> {
     let logits: HashSet<_> = graph.nodes().iter().filter_map(|node| routed(&node.op)).collect();
     let routers = graph.nodes().iter().filter(|node| node.outputs.iter().any(|output| logits.contains(output)));
     routers.flat_map(|node| node.op.matrices()).collect()
+}
+
+/// They are small too, and an error in one of their rows would be the same in every text.
+fn position_tables(graph: &Graph) -> HashSet<ValueId> {
+    let is_place = |ids| graph.inputs().any(|(name, id)| id == ids && matches!(name, "positions" | "types"));
+    let table = |op: &Op| if let Op::Embedding { table, ids } = *op { is_place(ids).then_some(table) } else { None };
+    graph.nodes().iter().filter_map(|node| table(&node.op)).collect()
 }

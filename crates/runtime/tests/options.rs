@@ -38,7 +38,7 @@ fn encodings_follow_the_width_and_keep_the_vocabulary_precise() {
         let weights = Weights::bind(&graph, &index, asked.map(|name| name.parse().unwrap())).unwrap();
         let found: Vec<_> = weights.iter().map(|(_, _, encoding)| encoding.to_string()).collect();
         assert_eq!(found, [outer, inner, outer], "{asked:?} at {width}");
-        assert_eq!(weights.main_encoding().unwrap().to_string(), inner);
+        assert_eq!(Weights::main_encoding(std::slice::from_ref(&weights)).unwrap().to_string(), inner);
     }
 }
 

@@ -32,6 +32,7 @@ fn graph() -> ModelFacts {
 fn language() -> ModelFacts {
     let kv_layers = vec![KvLayer { kv_heads: 4, head_dim: 64, pool: Pool::Full }];
     let language = LanguageFacts {
+        source_context: 0,
         context: 4096,
         kv_layers,
         widest_row: 1000,

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use hotshoe_graph::{PAGE_TOKENS, PagedAttention};
+use hotshoe_graph::{PAGE_TOKENS, PagedAttention, StateId, Store};
 use hotshoe_kernels::{
     Scratch,
-    attention::{Query, SEGMENT, STRIP, Scoring, Segment},
+    attention::{Bias, Query, SEGMENT, STRIP, Scoring, Segment},
 };
 use hotshoe_tensor::{Result, bail};
 
@@ -20,17 +20,19 @@ use crate::{
 };
 
 /// The most query rows of a job, which share each segment while it is in the cache.
-const JOB_ROWS: usize = 48;
+pub(super) const JOB_ROWS: usize = 48;
 /// With fewer jobs than this for each thread, threads would end too far apart.
 const JOBS_PER_THREAD: usize = 8;
 /// The multiplications that attention must have for each thread, to be worth handing to it.
-const GRAIN: usize = 4 << 10;
+pub(super) const GRAIN: usize = 4 << 10;
 
-/// Neighbouring tokens at consecutive positions of one sequence.
+/// Neighbouring tokens with the same pages: at consecutive positions, or at one, as beams see their source.
 struct Run<'a> {
     tokens: Range<usize>,
     /// Of the first token.
     position: usize,
+    /// From one token's position to the next: 1 or 0.
+    stride: usize,
     /// The sequence's pages, through the last token.
     pages: &'a [i32],
 }
@@ -50,15 +52,13 @@ pub(super) fn run(
     out: &mut [f32],
     staging: &mut Scratch,
 ) -> Result<()> {
-    let declared = machine.graph.kv_layers()[op.state.index()];
-    let cache = &mut caches[declared.pool as usize];
-    let layer = cache.layer(op.state.index(), declared)?;
-    let runs = runs(operands.slice(op.positions)?, operands.slice(op.page_starts)?, operands.slice(op.page_table)?)?;
+    op.store().map_or(Ok(()), |op| store(machine, &op, operands, caches))?;
+    let (layer, cache) = open(machine, op.state, caches)?;
+    let lists = [operands.slice(op.positions)?, operands.slice(op.page_starts)?, operands.slice(op.page_table)?];
+    let runs = runs(lists, &[0, 1])?;
     runs.iter().try_for_each(|run| cache.commit(&run.pages[first_seen(op, run.position) / PAGE_TOKENS..]))?;
-    if let Some([keys, values]) = op.entries {
-        store(machine, layer, &runs, [operands.slice(keys)?, operands.slice(values)?], cache);
-    }
 
+    let bias = op.bias.map(|id| operands.matrix(id)).transpose()?;
     let ((queries, width), sinks) = (operands.matrix(op.query)?, op.sinks.map(|id| operands.slice(id)).transpose()?);
     let group = width / (layer.kv_heads * layer.head.dim);
     let mut jobs = Vec::new();
@@ -72,7 +72,7 @@ pub(super) fn run(
             }));
         }
     }
-    Attention { machine, op, layer, cache, queries, sinks, group, out: Shared::new(out) }.run(&jobs, staging);
+    Attention { machine, op, layer, cache, queries, sinks, bias, group, out: Shared::new(out) }.run(&jobs, staging);
     Ok(())
 }
 
@@ -81,13 +81,22 @@ fn first_seen(op: &PagedAttention, position: usize) -> usize {
     op.window.map_or(0, |window| (position + 1).saturating_sub(window))
 }
 
-fn runs<'a>(positions: &[i32], page_starts: &[i32], page_table: &'a [i32]) -> Result<Vec<Run<'a>>> {
+fn open<'a>(machine: &Machine, state: StateId, caches: &'a mut [KvCache; 2]) -> Result<(Layer, &'a mut KvCache)> {
+    let declared = machine.graph.kv_layers()[state.index()];
+    let cache = &mut caches[declared.pool as usize];
+    Ok((cache.layer(state.index(), declared)?, cache))
+}
+
+/// Each has one of these `strides`.
+fn runs<'a>([positions, page_starts, page_table]: [&'a [i32]; 3], strides: &[i64]) -> Result<Vec<Run<'a>>> {
     let (mut runs, mut first) = (Vec::new(), 0);
+    let stride_to = |token: usize| i64::from(positions[token]) - i64::from(positions[token - 1]);
     for end in 1..=positions.len() {
         let last = positions[end - 1];
         if end < positions.len()
             && page_starts[end] == page_starts[first]
-            && Some(positions[end]) == last.checked_add(1)
+            && strides.contains(&stride_to(end))
+            && stride_to(end) == stride_to(first + 1)
         {
             continue;
         }
@@ -96,13 +105,18 @@ fn runs<'a>(positions: &[i32], page_starts: &[i32], page_table: &'a [i32]) -> Re
         let (Some(pages), Ok(position)) = (pages, usize::try_from(positions[first])) else {
             bail!(InvalidArgument, "tokens {first}..{end} have no pages for positions {}..={last}", positions[first]);
         };
-        runs.push(Run { tokens: first..end, position, pages });
+        runs.push(Run { tokens: first..end, position, stride: usize::from(last != positions[first]), pages });
         first = end;
     }
     Ok(runs)
 }
 
-fn store(machine: &Machine, layer: Layer, runs: &[Run], [keys, values]: [&[f32]; 2], cache: &mut KvCache) {
+pub(super) fn store(machine: &Machine, op: &Store, operands: &Operands, caches: &mut [KvCache; 2]) -> Result<()> {
+    let (layer, cache) = open(machine, op.state, caches)?;
+    let lists = [operands.slice(op.positions)?, operands.slice(op.page_starts)?, operands.slice(op.page_table)?];
+    let (runs, keys, values) =
+        (runs(lists, &[1])?, operands.slice::<f32>(op.entries[0])?, operands.slice::<f32>(op.entries[1])?);
+    runs.iter().try_for_each(|run| cache.commit(&run.pages[run.position / PAGE_TOKENS..]))?;
     let (slabs, dim) = (cache.shared_slabs(), layer.head.dim);
     machine.team.limited(keys.len(), LIGHT_GRAIN).run(layer.kv_heads, |kv_heads| {
         for (kv_head, run) in kv_heads.flat_map(|kv_head| runs.iter().map(move |run| (kv_head, run))) {
@@ -121,6 +135,7 @@ fn store(machine: &Machine, layer: Layer, runs: &[Run], [keys, values]: [&[f32];
             }
         }
     });
+    Ok(())
 }
 
 struct Attention<'a> {
@@ -130,6 +145,8 @@ struct Attention<'a> {
     cache: &'a KvCache,
     queries: &'a [f32],
     sinks: Option<&'a [f32]>,
+    /// With the length of each head's row.
+    bias: Option<(&'a [f32], usize)>,
     /// The query heads of one KV head.
     group: usize,
     out: Shared<'a, f32>,
@@ -212,7 +229,9 @@ impl Attention<'_> {
 
         let mut queries: [Query; JOB_ROWS] = std::array::from_fn(|_| Query::default());
         for (query, row) in queries.iter_mut().zip(job.rows.clone()) {
-            *query = Query { values: &self.queries[self.place(job, row)], visible: within(self.visible(job, row)) };
+            let (visible, head) = (self.visible(job, row), job.kv_head * self.group + row % self.group);
+            let bias = self.bias.map(|(all, len)| Bias::around(&all[head * len..][..len], visible.end - 1, start));
+            *query = Query { values: &self.queries[self.place(job, row)], visible: within(visible), bias };
         }
         let scoring = Scoring { scale: self.op.scale, cap: self.op.cap };
         self.layer.head.attend(self.machine.isa, &queries[..job.rows.len()], scoring, &strips, partials, scratch);
@@ -227,7 +246,7 @@ impl Attention<'_> {
 
     /// The positions that a row sees.
     fn visible(&self, job: &Job, row: usize) -> Range<usize> {
-        let position = job.run.position + row / self.group;
+        let position = job.run.position + row / self.group * job.run.stride;
         first_seen(self.op, position)..position + 1
     }
 

@@ -11,6 +11,7 @@ mod general;
 mod integers;
 mod low_rank;
 mod matmul;
+mod packed;
 mod patches;
 mod recurrent;
 mod rows;
@@ -106,6 +107,8 @@ pub(crate) fn run(
             );
         }
         Op::PagedAttention(op) => attention::run(machine, op, operands, caches, floats(results), staging)?,
+        Op::Store(op) => attention::store(machine, op, operands, caches)?,
+        Op::PackedAttention(op) => packed::run(machine, op, operands, floats(results))?,
         Op::Attention(op) => batched::attention(machine, op, operands, floats(results))?,
         Op::BatchMatMul { left, right } if machine.graph.value(left.input).ty.dtype == DType::F32 => {
             batched::matmul(machine, [left, right], operands, floats(results), staging)?;

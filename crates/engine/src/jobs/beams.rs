@@ -1,10 +1,10 @@
-//! Beam search, by the rules of `transformers` with its default `early_stopping`.
+//! Beam search, by the rules of `transformers`.
 
 use hotshoe_tensor::{Result, ensure};
 
 use super::{Generates, Gives, Job, Reply, Rows};
 use crate::{
-    Completion, Matcher, Request, TokenLogprobs,
+    Completion, Matcher, Request, Stopping, TokenLogprobs,
     lane::Lane,
     sampler::{Continuation, NONE_LEFT, Sampler},
     stream::Outlet,
@@ -23,6 +23,7 @@ pub(crate) struct Beams {
     end_tokens: Vec<u32>,
     max_tokens: usize,
     length_penalty: f32,
+    stopping: Stopping,
     /// One for each candidate that is wanted. They are written when the search has ended.
     replies: Vec<Reply>,
     outlet: Outlet,
@@ -47,20 +48,20 @@ impl Hypothesis {
 impl Beams {
     /// For a checked request, among ids `0..candidates`, for replies of 1 to `max_tokens`.
     pub fn new(request: &Request, candidates: usize, max_tokens: usize) -> Result<Self> {
-        let Request { prompt, options, end_tokens, adapter, .. } = request;
-        let mut lanes =
-            Vec::from_iter((0..options.beam_size.unwrap_or(1)).map(|_| Lane::new(Vec::new(), adapter.clone())));
+        let Request { prompt, options, end_tokens, .. } = request;
+        let mut lanes = Vec::from_iter((0..options.beam_size.unwrap_or(1)).map(|_| request.lane(Vec::new())));
         lanes[0].restart(prompt.clone());
         Ok(Self {
             lanes,
             open: vec![Hypothesis { matcher: request.matcher.clone(), ..Hypothesis::default() }],
             ended: Vec::new(),
             found: Vec::new(),
-            sampler: Sampler::new(options, candidates, prompt.len(), end_tokens)?,
+            sampler: Sampler::new(options, candidates, prompt.len(), end_tokens)?.keeping(request, max_tokens),
             prompt: prompt.clone(),
             end_tokens: end_tokens.to_vec(),
             max_tokens,
             length_penalty: options.length_penalty.unwrap_or(1.0),
+            stopping: request.conventions.stopping,
             replies: (0..options.n.unwrap_or(1)).map(|_| Reply::new(request, max_tokens)).collect(),
             outlet: Outlet::default(),
         })
@@ -88,7 +89,14 @@ impl Beams {
         self.ended.sort_by(|one, other| other.score.total_cmp(&one.score));
         self.ended.truncate(size);
         let worst = self.ended.get(size - 1).map_or(f32::NEG_INFINITY, |worst| worst.score);
-        if self.open.first().is_some_and(|best| best.score / divisor <= worst) {
+        let hope = |best: &Hypothesis| match self.stopping {
+            Stopping::Early if self.ended.len() == size => f32::NEG_INFINITY,
+            Stopping::Certain if self.length_penalty > 0.0 => {
+                best.score / (self.max_tokens as f32).powf(self.length_penalty)
+            }
+            _ => best.score / divisor,
+        };
+        if self.open.first().is_some_and(|best| hope(best) <= worst) {
             self.open.clear();
         }
         Ok(())

@@ -9,6 +9,8 @@ pub(crate) struct Reply {
     stream: Option<ReplyStream>,
     end_tokens: Vec<u32>,
     max_tokens: usize,
+    /// Whether its last place is given to an end token, which then does not mean that the model had finished.
+    is_closed_by_force: bool,
     /// What has been written. Its reason for finishing holds only once `has_ended`.
     written: Completion,
     has_ended: bool,
@@ -22,6 +24,7 @@ impl Reply {
             let text = TextStream::new(tokenizer, prompt, &options.stop).min_tokens(options.min_tokens);
             ReplyStream::new(if matcher.is_some() { text.verbatim() } else { text }, prompt, format)
         });
+        let prompt_tokens = request.source.as_ref().map_or(prompt.len(), |source| source.length);
         let written = Completion {
             text: String::new(),
             reasoning: None,
@@ -29,11 +32,12 @@ impl Reply {
             token_ids: Vec::new(),
             finish_reason: FinishReason::Length,
             logprobs: options.logprobs.map(|_| Vec::new()),
-            usage: Usage { prompt_tokens: prompt.len(), ..Usage::default() },
+            usage: Usage { prompt_tokens, ..Usage::default() },
             score: None,
             candidates: Vec::new(),
         };
-        Self { stream, end_tokens: end_tokens.to_vec(), max_tokens, written, has_ended: false }
+        let is_closed_by_force = request.conventions.closing.is_some();
+        Self { stream, end_tokens: end_tokens.to_vec(), max_tokens, is_closed_by_force, written, has_ended: false }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -52,7 +56,8 @@ impl Reply {
         let met_end_token = token.is_some_and(|token| self.end_tokens.contains(&token));
         self.written.token_ids.extend(token);
         let is_full = self.written.token_ids.len() == self.max_tokens;
-        let (mut parts, mut stopped) = (Parts::default(), met_end_token || is_complete);
+        let (mut parts, mut stopped) =
+            (Parts::default(), met_end_token && !(is_full && self.is_closed_by_force) || is_complete);
         if let Some(stream) = &mut self.stream {
             if let Some(token) = token.filter(|_| !met_end_token) {
                 parts = stream.push(token)?;

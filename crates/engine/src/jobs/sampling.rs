@@ -22,10 +22,11 @@ impl Sampling {
         let (mut options, prompt) = (request.options.clone(), &request.prompt);
         let mut job = Self { lanes: Vec::new(), writers: Vec::new(), outlet: Outlet::default() };
         for _ in 0..options.n.unwrap_or(1) {
-            let mut sampler = Sampler::new(&options, candidates, prompt.len(), request.end_tokens)?;
+            let mut sampler =
+                Sampler::new(&options, candidates, prompt.len(), request.end_tokens)?.keeping(request, max_tokens);
             sampler.matcher.clone_from(&request.matcher);
             job.writers.push((sampler, Reply::new(request, max_tokens)));
-            let lane = Lane::new(prompt.clone(), request.adapter.clone());
+            let lane = request.lane(prompt.clone());
             job.lanes.push(Lane { stride: FIRST_STRIDE, limit: prompt.len() + max_tokens, ..lane });
             options.seed = options.seed.map(|seed| seed.wrapping_add(1));
         }

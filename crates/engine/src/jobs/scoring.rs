@@ -6,7 +6,7 @@ use hotshoe_kernels::Isa;
 use hotshoe_tensor::{Result, Tensor, error};
 
 use super::{Gives, Job, Rows};
-use crate::{Adapter, Caller, Engine, lane::Lane, sampler};
+use crate::{Adapter, Caller, Conditions, Engine, Source, lane::Lane, sampler};
 
 /// Keeps every row of one lane.
 struct Logits {
@@ -27,6 +27,7 @@ impl Engine {
     /// The logits after each of `tokens`, as float32 `[tokens, vocabulary]`.
     pub fn logits(self: &Arc<Self>, tokens: &[u32], adapter: Option<Arc<Adapter>>, caller: &Caller) -> Result<Tensor> {
         self.check_open()?;
+        self.limits.check_source(None)?;
         self.limits.check_tokens("token_ids", tokens)?;
         self.limits.check_length("token_ids", tokens.len())?;
         if adapter.is_none()
@@ -37,17 +38,27 @@ impl Engine {
         let (mut values, count) = (Vec::new(), tokens.len() * self.limits.vocabulary);
         let too_many = |_| error!(OutOfMemory, "there is no memory for the logits of {} tokens", tokens.len());
         values.try_reserve_exact(count).map_err(too_many)?;
-        let lane = [Lane { next_row: 0, ..Lane::new(tokens.to_vec(), adapter) }];
-        self.wait(&self.start(Box::new(Logits { lane, values, shape: [0; 2] }), caller)?, caller)
+        let lane = [Lane { next_row: 0, ..Lane::new(tokens.to_vec(), Conditions { source: None, adapter }) }];
+        self.run(Logits { lane, values, shape: [0; 2] }, caller)
+    }
+
+    /// The logits of an encoder-decoder after all of `tokens`.
+    pub fn last_logits(self: &Arc<Self>, source: &Arc<Source>, tokens: &[u32], caller: &Caller) -> Result<Vec<f32>> {
+        self.limits.check_source(Some(source))?;
+        self.limits.check_tokens("the prompt", tokens)?;
+        self.limits.check_length("the prompt", tokens.len())?;
+        let lane = [Lane::new(tokens.to_vec(), Conditions { source: Some(source.clone()), adapter: None })];
+        self.run(Logits { lane, values: Vec::new(), shape: [0; 2] }, caller)?.to_f32_vec()
     }
 
     /// The log-probability of each token of each of `continuations`, after `prompt`.
     pub fn score(
         self: &Arc<Self>,
         (prompt, continuations): (&[u32], Vec<Vec<u32>>),
-        adapter: Option<Arc<Adapter>>,
+        conditions: Conditions,
         caller: &Caller,
     ) -> Result<Vec<Vec<f32>>> {
+        self.limits.check_source(conditions.source.as_deref())?;
         self.limits.check_tokens("the prompt", prompt)?;
         let mut lanes = Vec::new();
         for (index, continuation) in continuations.iter().enumerate() {
@@ -57,17 +68,18 @@ impl Engine {
             }
             self.limits.check_length(&format!("the prompt with {name}"), tokens.len())?;
             tokens.pop();
-            lanes.push(Lane { next_row: prompt.len() - 1, ..Lane::new(tokens, adapter.clone()) });
+            lanes.push(Lane { next_row: prompt.len() - 1, ..Lane::new(tokens, conditions.clone()) });
         }
         let scores = vec![Vec::new(); lanes.len()];
         let job = Scores { isa: Isa::select()?, lanes, targets: continuations, scores };
-        self.wait(&self.start(Box::new(job), caller)?, caller)
+        self.run(job, caller)
     }
 
     /// Stores the keys and values that a reply to `tokens` can reuse, which are those of all but the last.
     pub fn prefill(self: &Arc<Self>, tokens: &[u32], adapter: Option<Arc<Adapter>>, caller: &Caller) -> Result<()> {
-        let lane = [Lane::new(tokens[..tokens.len().saturating_sub(1)].to_vec(), adapter)];
-        self.wait(&self.start(Box::new(Logits { lane, values: Vec::new(), shape: [0; 2] }), caller)?, caller).map(drop)
+        self.limits.check_source(None)?;
+        let lane = [Lane::new(tokens[..tokens.len().saturating_sub(1)].to_vec(), Conditions { source: None, adapter })];
+        self.run(Logits { lane, values: Vec::new(), shape: [0; 2] }, caller).map(drop)
     }
 }
 

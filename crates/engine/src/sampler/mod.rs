@@ -5,6 +5,8 @@ mod penalties;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use hotshoe_graph::{Draw, Draws, Sample};
 use hotshoe_kernels::{Isa, sampling};
 use hotshoe_tensor::{Result, bail, ensure, error};
@@ -14,7 +16,7 @@ use rand::{
 };
 
 use self::{filters::Filters, penalties::Penalties};
-use crate::{GenerateOptions, Matcher, TokenLogprobs};
+use crate::{Conventions, GenerateOptions, Matcher, Request, Rules, TokenLogprobs};
 
 pub(crate) const NONE_LEFT: &str =
     "logit_bias, no_repeat_ngram_size, min_tokens and any constraint leave no token to choose; relax one of them";
@@ -32,6 +34,10 @@ pub(crate) struct Sampler {
     top_logprobs: Option<usize>,
     /// Follows the tokens that [`sample`](Self::sample) chooses, and bans those that would break a constraint.
     pub matcher: Option<Matcher>,
+    rules: Option<Arc<dyn Rules>>,
+    conventions: Conventions,
+    prompt_tokens: usize,
+    max_tokens: usize,
     /// The copy of the logits that is worked on when the originals are needed for log-probabilities.
     scratch: Vec<f32>,
 }
@@ -66,13 +72,23 @@ impl Sampler {
             random,
             top_logprobs: options.logprobs,
             matcher: None,
+            rules: None,
+            conventions: Conventions::default(),
+            prompt_tokens,
+            max_tokens: usize::MAX,
             scratch: Vec::new(),
         })
+    }
+
+    /// Has it keep the rules and conventions of a request, whose reply may have `max_tokens`.
+    pub fn keeping(self, request: &Request, max_tokens: usize) -> Self {
+        Self { rules: request.rules.clone(), conventions: request.conventions.clone(), max_tokens, ..self }
     }
 
     /// The token that follows `tokens`, which are the prompt and the reply so far. `logits` may be overwritten.
     pub fn sample(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(u32, Option<TokenLogprobs>)> {
         check_finite(self.isa, logits)?;
+        self.rules.iter().for_each(|rules| rules.apply(&tokens[self.prompt_tokens..], logits));
         let Some(top) = self.top_logprobs else {
             return Ok((self.choose(tokens, &mut logits[..self.candidates])?, None));
         };
@@ -92,24 +108,40 @@ impl Sampler {
         count: usize,
     ) -> Result<Vec<Continuation>> {
         check_finite(self.isa, logits)?;
-        let mut scores = logits[..self.candidates].to_vec();
-        let logprob = log_softmax(self.isa, &mut logits.to_vec());
-        let mut top = self.likeliest(&scores, self.top_logprobs.unwrap_or(0));
-        top.iter_mut().map(|(_, logit)| logit).chain(&mut scores).for_each(|logit| *logit = logprob(*logit));
-        matcher.iter().for_each(|matcher| matcher.mask(&mut scores));
-        // Each beam has a history of its own, so nothing that is counted can be kept.
-        self.penalties.clone().apply(tokens, &mut scores);
-        let best = self.likeliest(&scores, count.min(self.candidates)).into_iter();
-        let continuation = |(token_id, score): (u32, f32)| {
-            let entry = |_| TokenLogprobs { token_id, logprob: logprob(logits[token_id as usize]), top: top.clone() };
-            Continuation { token: token_id, score, logprobs: self.top_logprobs.map(entry) }
+        let (isa, reply) = (self.isa, &tokens[self.prompt_tokens..]);
+        normalize(isa, logits, &mut self.scratch);
+        let (scores, wanted) = (&mut logits[..self.candidates], self.top_logprobs);
+        let logprobs = wanted.map(|count| (scores.to_vec(), self.likeliest(scores, count)));
+        let best = if let Some(token) = self.conventions.forced(reply, self.max_tokens) {
+            vec![(token, 0.0)]
+        } else {
+            self.rules.iter().for_each(|rules| rules.apply(reply, scores));
+            matcher.iter().for_each(|matcher| matcher.mask(scores));
+            // Each beam has a history of its own, so nothing that is counted can be kept.
+            self.penalties.clone().apply(tokens, scores);
+            self.conventions.ban(tokens, scores);
+            if self.conventions.renormalizes && sampling::max(isa, scores) > f32::NEG_INFINITY {
+                normalize(isa, scores, &mut self.scratch);
+            }
+            self.likeliest(scores, count.min(self.candidates))
         };
-        Ok(best.filter(|&(_, score)| score > f32::NEG_INFINITY).map(continuation).collect())
+        let continuation = |(token_id, score): (u32, f32)| {
+            let entry = |(all, top): &(Vec<f32>, Vec<_>)| TokenLogprobs {
+                token_id,
+                logprob: all[token_id as usize],
+                top: top.clone(),
+            };
+            Continuation { token: token_id, score, logprobs: logprobs.as_ref().map(entry) }
+        };
+        Ok(best.into_iter().filter(|&(_, score)| score > f32::NEG_INFINITY).map(continuation).collect())
     }
 
     /// Whether a device cannot choose for it.
     pub fn needs_logits(&self) -> bool {
-        self.top_logprobs.is_some() || self.matcher.is_some()
+        self.top_logprobs.is_some()
+            || self.matcher.is_some()
+            || self.rules.is_some()
+            || self.conventions.change_choices()
     }
 
     /// Adds the rows that have a device do [`sample`](Self::sample)'s work after `tokens` and after each of `guesses`.
@@ -151,8 +183,12 @@ impl Sampler {
     }
 
     fn choose(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<u32> {
+        if let Some(token) = self.conventions.forced(&tokens[self.prompt_tokens..], self.max_tokens) {
+            return Ok(token);
+        }
         self.matcher.iter().for_each(|matcher| matcher.mask(logits));
         self.penalties.apply(tokens, logits);
+        self.conventions.ban(tokens, logits);
         let best = sampling::max(self.isa, logits);
         ensure!(best > f32::NEG_INFINITY, InvalidArgument, "{NONE_LEFT}");
         let token = match &mut self.filters {
@@ -197,6 +233,14 @@ pub(crate) fn log_softmax(isa: Isa, logits: &mut [f32]) -> impl Fn(f32) -> f32 +
     let best = sampling::max(isa, logits);
     let log_total = sampling::weigh(isa, logits, best, 1.0).ln();
     move |logit| (f64::from(logit) - f64::from(best) - log_total) as f32
+}
+
+/// Turns `logits` into log-probabilities.
+fn normalize(isa: Isa, logits: &mut [f32], scratch: &mut Vec<f32>) {
+    let best = sampling::max(isa, logits);
+    logits[..].clone_into(scratch);
+    let log_total = sampling::weigh(isa, scratch, best, 1.0).ln() as f32;
+    logits.iter_mut().for_each(|logit| *logit = *logit - best - log_total);
 }
 
 /// Uniform from 0 up to 1.

@@ -7,12 +7,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Range,
+    sync::{Arc, Weak},
 };
 
 use hotshoe_graph::PAGE_TOKENS;
 
 use crate::{
-    Limits,
+    Limits, Source,
     lane::{Lane, root},
     pages::{Held, Pages, common_length},
     trails::{Trail, Trails},
@@ -66,6 +67,8 @@ pub(crate) struct Scheduler {
     /// What sessions keep, oldest first. They give way before any lane does.
     pins: BTreeMap<u64, (Held, Trail)>,
     pinned: u64,
+    /// The audio that has pages, by its roots. Nobody can ask for those once it is dropped.
+    audio: BTreeMap<[u64; 2], Weak<Source>>,
     pub stats: Stats,
 }
 
@@ -73,12 +76,22 @@ impl Scheduler {
     pub fn new(limits: Limits) -> Self {
         let (pages, stats) =
             (Pages::new(limits.pages(), limits.spare_pages), Stats { total_pages: limits.pages(), ..Stats::default() });
-        Self { limits, pages, trails: Trails::new(limits), pins: BTreeMap::new(), pinned: 0, stats }
+        Self {
+            limits,
+            pages,
+            trails: Trails::new(limits),
+            pins: BTreeMap::new(),
+            pinned: 0,
+            audio: BTreeMap::new(),
+            stats,
+        }
     }
 
     /// Reserves the pages of the next step. `lanes` are all that are active, in order of arrival. The first has a slice.
     pub fn plan(&mut self, lanes: &mut [&mut Lane]) -> Vec<Slice> {
         let seats = lanes.len().min(self.limits.max_sequences);
+        let dropped = self.audio.extract_if(.., |_, source| source.strong_count() == 0);
+        dropped.flat_map(|(roots, _)| roots).for_each(|root| self.pages.forget(root));
         self.seat(lanes, seats);
         let mut budget = self.prompt_budget(&lanes[..seats]);
         let (mut slices, mut may_start) = (Vec::new(), true);
@@ -113,8 +126,11 @@ impl Scheduler {
                     assert!(self.unpin_oldest(), "the trails have less room than their sequences need");
                 }
                 budget -= if lane.is_decoding() { 0 } else { end - start };
+                budget = budget.saturating_sub(self.reserve_source(lane));
                 lane.is_running = true;
-                lane.reused.get_or_insert(start);
+                lane.reused.get_or_insert(
+                    lane.source.as_ref().map_or(start, |source| source.length.min(lane.source_held.stored)),
+                );
                 slices.push(Slice { lane: index, positions: start..end, rows: end.saturating_sub(lane.next_row) });
             }
         }
@@ -130,9 +146,17 @@ impl Scheduler {
         self.trails.commit(&mut lane.trail, &lane.tokens[..tokens]);
     }
 
+    /// Records that the encoder has stored a lane's source.
+    pub fn commit_source(&mut self, lane: &mut Lane) {
+        lane.source
+            .iter()
+            .for_each(|source| self.pages.commit(&mut lane.source_held, source.roots()[0], &source.marks));
+    }
+
     /// Takes back the pages of a lane that is resting, has ended or is preempted.
     pub fn vacate(&mut self, lane: &mut Lane) {
         self.pages.release(&mut lane.held);
+        self.pages.release(&mut lane.source_held);
         self.trails.keep(mem::take(&mut lane.trail));
         lane.guesses.clear();
         lane.is_running = false;
@@ -171,6 +195,7 @@ impl Scheduler {
         for lane in lanes[..seats].iter_mut().filter(|lane| !lane.is_running) {
             let matched;
             (lane.held, lane.trail, matched) = self.attach(lane.root(), &lane.tokens[..lane.next_row]);
+            lane.source_held = lane.source.as_deref().map(|source| self.attach_source(source)).unwrap_or_default();
             // Where it parts from an earlier sequence, where the next turn may part from it, and where its replies do.
             let landmarks =
                 [(matched, PAGE_TOKENS), (lane.next_row.saturating_sub(OPENING_TOKENS), 1), (lane.next_row, 1)];
@@ -190,6 +215,23 @@ impl Scheduler {
         (held, trail, matched)
     }
 
+    /// Holds all of a source's pages, or none: each of its positions depends on all the others.
+    fn attach_source(&mut self, source: &Source) -> Held {
+        let mut held = self.pages.attach(source.roots()[0], &source.marks);
+        if held.stored < source.marks.len() {
+            self.pages.release(&mut held);
+        }
+        held
+    }
+
+    /// Finds pages for a source that is yet to be stored, and gives how many positions the encoder will run.
+    fn reserve_source(&mut self, lane: &mut Lane) -> usize {
+        let Some(source) = lane.source_to_encode().cloned() else { return 0 };
+        self.pages.reserve(&mut lane.source_held, source.length);
+        self.audio.extend(source.features.is_some().then(|| (source.roots(), Arc::downgrade(&source))));
+        source.length
+    }
+
     fn unpin_oldest(&mut self) -> bool {
         self.pins.keys().next().copied().map(|oldest| self.unpin(oldest)).is_some()
     }
@@ -203,7 +245,9 @@ impl Scheduler {
 
     /// Whether `lane` can have pages for `tokens` with some to `spare`, once pins and then `victims` have given way.
     fn make_room(&mut self, lane: &Lane, tokens: usize, spare: usize, victims: &mut [&mut Lane]) -> bool {
-        let mut victims = victims.iter_mut().rev().filter(|victim| !victim.held.pages.is_empty());
+        let mut victims =
+            victims.iter_mut().rev().filter(|victim| victim.held.pages.len() + victim.source_held.pages.len() > 0);
+        let spare = spare + lane.source_to_encode().map_or(0, |source| source.marks.len() / PAGE_TOKENS);
         while self.pages.needed(&lane.held, tokens) + spare > self.pages.available() {
             if !self.unpin_oldest() {
                 let Some(victim) = victims.next() else { return false };
@@ -219,6 +263,9 @@ impl Scheduler {
 fn is_being_computed(lane: &Lane, earlier: &[&mut Lane], slices: &[Slice]) -> bool {
     slices.iter().any(|slice| {
         let other = &earlier[slice.lane];
+        if other.source_to_encode().is_some() && other.root() == lane.root() {
+            return true;
+        }
         let shared =
             if other.root() == lane.root() { common_length(&other.tokens, &lane.tokens[..lane.next_row]) } else { 0 };
         slice.positions.start < shared && shared >= lane.held.stored + PAGE_TOKENS

@@ -95,7 +95,10 @@ impl Simulation {
 
     fn arrive(&mut self, tokens: Vec<u32>, reply: usize, adapter: u64) {
         let adapter = (adapter > 0).then(|| crate::Adapter::for_tests(adapter));
-        self.lanes.push(Lane { limit: (tokens.len() + reply).min(CONTEXT), ..Lane::new(tokens, adapter) });
+        self.lanes.push(Lane {
+            limit: (tokens.len() + reply).min(CONTEXT),
+            ..Lane::new(tokens, crate::Conditions { adapter, source: None })
+        });
     }
 
     /// Runs a step, checks what each of its lanes would attend to, and gives each one's count of tokens.

@@ -157,6 +157,8 @@ impl Fake {
             adapted: None,
             sample: None,
             resident: None,
+            encode: None,
+            align: None,
         };
         let context = Context::new(Arc::new(ReferenceBackend), Settings::default(), Policy::default()).unwrap();
         context.register(&[module], &|_, _, _| Ok(())).unwrap();

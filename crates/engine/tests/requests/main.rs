@@ -73,7 +73,7 @@ fn logits_and_scores_give_every_row() {
     assert_eq!(logits.to_f32_vec().unwrap(), Vec::from_iter((1..=50).flat_map(|end| logits_after(&tokens[..end]))));
 
     let continuations = vec![prompt(70, 1), vec![], vec![3]];
-    let scores = fake.engine.score((&tokens, continuations.clone()), None, &Caller::default()).unwrap();
+    let scores = fake.engine.score((&tokens, continuations.clone()), Default::default(), &Caller::default()).unwrap();
     for (scores, continuation) in scores.iter().zip(&continuations) {
         assert_eq!(scores.len(), continuation.len());
         for (place, score) in scores.iter().enumerate() {

@@ -1,6 +1,8 @@
 //! Attention, with a KV cache and without, and the rotations that lead into it.
 
-use hotshoe_graph::{Attention, Graph, KvLayer, Op, PAGE_TOKENS, PagedAttention, RopePairing, ValueId};
+use hotshoe_graph::{
+    Attention, Graph, KvLayer, Op, PAGE_TOKENS, PackedAttention, PagedAttention, RopePairing, StateId, Store, ValueId,
+};
 use hotshoe_runtime::KvCacheType;
 use hotshoe_tensor::{DType, Result, bail};
 
@@ -64,7 +66,21 @@ impl Lowering<'_> {
         self.map(&mut kernel, self.len(result), result)
     }
 
+    pub(super) fn store(&mut self, op: &Store) -> Result<()> {
+        let ([key, value], lists) = (op.entries, [op.positions, op.page_starts, op.page_table]);
+        let quads = self.graph.kv_layers()[op.state.index()].head_dim.div_ceil(4);
+        for (bank, (first_head, heads)) in self.shape.layouts[op.state.index()].banks().enumerate() {
+            let mut store = self.paged_kernel((op.state, lists), (bank, first_head, heads))?;
+            self.read_rotated(&mut store, "key", key, self.absorbed(key))?;
+            self.read_rotated(&mut store, "value", value, None)?;
+            let groups = (self.len(op.positions) * heads * quads).div_ceil(THREADS);
+            self.dispatches.push(store.add(shaders::STORE).finish(groups));
+        }
+        Ok(())
+    }
+
     pub(super) fn paged_attention(&mut self, op: &PagedAttention, result: ValueId) -> Result<()> {
+        op.store().map_or(Ok(()), |op| self.store(&op))?;
         let (layout, tokens) = (self.shape.layouts[op.state.index()], self.len(op.positions));
         let KvLayer { kv_heads, head_dim, .. } = self.graph.kv_layers()[op.state.index()];
         let (group, quads) = (self.graph.width(op.query) / (kv_heads * head_dim), head_dim.div_ceil(4));
@@ -77,14 +93,9 @@ impl Lowering<'_> {
         let splits = self.splits(op, tiles * kv_heads, partial_bytes);
 
         for (bank, (first_head, heads)) in layout.banks().enumerate() {
-            if let Some([key, value]) = op.entries {
-                let mut store = self.paged_kernel(op, (bank, first_head, heads))?;
-                self.read_rotated(&mut store, "key", key, self.absorbed(key))?;
-                self.read_rotated(&mut store, "value", value, None)?;
-                self.dispatches.push(store.add(shaders::STORE).finish((tokens * heads * quads).div_ceil(THREADS)));
-            }
-
-            let mut attend = self.paged_kernel(op, (bank, first_head, heads))?;
+            let lists = [op.positions, op.page_starts, op.page_table];
+            let mut attend = self.paged_kernel((op.state, lists), (bank, first_head, heads))?;
+            self.read_bias(&mut attend, op.bias)?;
             self.read_rotated(&mut attend, "query", op.query, self.absorbed(op.query))?;
             attend.write("result", self.operand(result)?).bind("partials", Slot::Scratch, "vec4f");
             attend
@@ -125,11 +136,14 @@ impl Lowering<'_> {
     }
 
     /// A kernel over one bank of the cache, given with its first head and how many it has.
-    fn paged_kernel(&self, op: &PagedAttention, (bank, first_head, heads): (usize, usize, usize)) -> Result<Kernel> {
-        let (mut kernel, place, precision) = (self.kernel(THREADS), op.state.index(), self.blueprint.kv_precision);
+    fn paged_kernel(
+        &self,
+        (state, lists): (StateId, [ValueId; 3]),
+        (bank, first_head, heads): (usize, usize, usize),
+    ) -> Result<Kernel> {
+        let (mut kernel, place, precision) = (self.kernel(THREADS), state.index(), self.blueprint.kv_precision);
         let KvLayer { kv_heads, head_dim, .. } = self.graph.kv_layers()[place];
-        for (name, id) in [("positions", op.positions), ("page_starts", op.page_starts), ("page_table", op.page_table)]
-        {
+        for (name, id) in ["positions", "page_starts", "page_table"].into_iter().zip(lists) {
             kernel.read(name, self.operand(id)?);
         }
         kernel.bind("cache", Slot::Store(place, bank), "Unit").add(shaders::PAGES).add(match precision {
@@ -142,7 +156,7 @@ impl Lowering<'_> {
             .integer("UNITS", stores::units(head_dim, precision))
             .integer("PAGE_TOKENS", PAGE_TOKENS);
         kernel.size("kv_heads", kv_heads).given("first_head", first_head).given("bank_heads", heads);
-        kernel.given("pages", self.shape.layouts[place].entries).given("tokens", self.len(op.positions));
+        kernel.given("pages", self.shape.layouts[place].entries).given("tokens", self.len(lists[0]));
         Ok(kernel)
     }
 
@@ -158,6 +172,33 @@ impl Lowering<'_> {
             .size(format_args!("{name}_pairs"), table.map_or(0, |table| self.graph.width(table) / 2))
             .constant(format_args!("{name}_ADJACENT"), pairing == RopePairing::Adjacent)
             .add_for(name, shaders::ACCESS_ROTATED);
+        Ok(())
+    }
+
+    /// Gives `distance_bias`, which is zero without a table.
+    fn read_bias(&self, kernel: &mut Kernel, table: Option<ValueId>) -> Result<()> {
+        kernel.read_or_zero("biases", self.optional(table)?).add(shaders::DISTANCE_BIAS);
+        kernel.size("radius", table.map_or(0, |table| self.graph.width(table) / 2));
+        Ok(())
+    }
+
+    pub(super) fn packed_attention(&mut self, op: &PackedAttention, result: ValueId) -> Result<()> {
+        let ([key, value], head_dim, tokens) = (op.entries, op.head_dim, self.len(op.spans) / 2);
+        let [heads, kv_heads] = [op.query, key].map(|id| self.graph.width(id) / head_dim);
+        let (mut kernel, packs) = (self.kernel(THREADS), most_packs(head_dim));
+        for (name, id) in [("query", op.query), ("key", key), ("value", value)] {
+            kernel.read(name, self.operand(id)?).add_for(name, shaders::ACCESS_HEADS);
+        }
+        self.read_bias(&mut kernel, op.bias)?;
+        kernel.read("spans", self.operand(op.spans)?).write("result", self.operand(result)?);
+        kernel.integer("HEAD_DIM", head_dim).integer("VALUE_DIM", head_dim).integer("PACKS", packs);
+        kernel.size("heads", heads).size("kv_heads", kv_heads).given("tokens", tokens).float("scale", op.scale);
+        for (name, reach) in ["before", "after"].into_iter().zip(op.reach) {
+            kernel.given(name, reach.unwrap_or(usize::MAX).min(i32::MAX as usize));
+        }
+        let dispatch =
+            kernel.reductions().add(shaders::FLASH).add(shaders::PACKED).finish(heads * tokens.div_ceil(4 * packs));
+        self.dispatches.push(Dispatch { is_heavy: true, ..dispatch });
         Ok(())
     }
 

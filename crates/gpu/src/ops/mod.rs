@@ -93,6 +93,8 @@ pub(crate) fn has_kernel(graph: &Graph, node: &Node, abilities: Abilities) -> bo
             [op.positions, op.page_starts, op.page_table].iter().all(is_argument)
                 && graph.kv_layers()[op.state.index()].head_dim <= LARGEST_HEAD
         }
+        Op::Store(op) => [op.positions, op.page_starts, op.page_table].iter().all(is_argument),
+        Op::PackedAttention(op) => is_argument(&op.spans) && op.head_dim <= LARGEST_HEAD,
         Op::CausalConv(op) => {
             is_argument(&op.states) && is_short(graph.value(op.taps).ty.shape[0].fixed().unwrap_or(0))
         }
@@ -169,7 +171,7 @@ impl Blueprint {
             let (plan, absorbed) = (&plan, &absorbed[..]);
             let mut lowering =
                 Lowering { blueprint: self, graph, shape, plan, absorbed, dispatches: Vec::new(), scratch_bytes };
-            if node.outputs.iter().any(|&id| lowering.len(id) > 0) {
+            if node.outputs.is_empty() || node.outputs.iter().any(|&id| lowering.len(id) > 0) {
                 lowering.node(node).map_err(|error| error.within(node.op.name()))?;
             }
             scratch_bytes = lowering.scratch_bytes;
@@ -196,6 +198,9 @@ impl Blueprint {
 
 impl Lowering<'_> {
     fn node(&mut self, node: &Node) -> Result<()> {
+        if let Op::Store(op) = &node.op {
+            return self.store(op);
+        }
         let result = node.outputs[0];
         match &node.op {
             Op::Embedding { table, ids } => self.embedding(*table, *ids, result),
@@ -217,6 +222,7 @@ impl Lowering<'_> {
             Op::Conv(op) => self.conv(op, result),
             Op::BatchMatMul { left, right } => self.batched(left, right, result),
             Op::PagedAttention(op) => self.paged_attention(op, result),
+            Op::PackedAttention(op) => self.packed_attention(op, result),
             Op::Attention(op) => self.dense_attention(op, result),
             Op::RopeTable { positions, frequencies, amplitude, other } => {
                 self.rope_table(*positions, (*frequencies, *other), *amplitude, result)

@@ -49,7 +49,14 @@ impl Op {
             }
             Op::PagedAttention(op) => {
                 let rows = [&mut op.query].into_iter().chain(op.entries.iter_mut().flatten());
-                rows.chain([&mut op.positions, &mut op.page_starts, &mut op.page_table]).chain(&mut op.sinks).collect()
+                let lists = [&mut op.positions, &mut op.page_starts, &mut op.page_table];
+                rows.chain(lists).chain(&mut op.sinks).chain(&mut op.bias).collect()
+            }
+            Op::Store(op) => {
+                op.entries.iter_mut().chain([&mut op.positions, &mut op.page_starts, &mut op.page_table]).collect()
+            }
+            Op::PackedAttention(op) => {
+                [&mut op.query].into_iter().chain(&mut op.entries).chain([&mut op.spans]).chain(&mut op.bias).collect()
             }
             Op::CausalConv(op) => vec![&mut op.input, &mut op.taps, &mut op.states],
             Op::DeltaRule(op) => {

@@ -1,5 +1,6 @@
 //! The closed set of operations.
 
+mod attention;
 mod experts;
 mod functions;
 mod inputs;
@@ -8,12 +9,11 @@ mod recurrent;
 
 use std::ops::Range;
 
+pub use attention::{Attention, PackedAttention, PagedAttention, Store};
 pub use experts::{Experts, Gating, Route};
 pub use functions::{Activation, Binary, Unary};
 use hotshoe_tensor::DType;
-pub use parts::{
-    Attention, Conv, Epilogue, IntegerMatMul, LowRank, PagedAttention, Projection, RopePairing, Sample, Update, Window,
-};
+pub use parts::{Conv, Epilogue, IntegerMatMul, LowRank, Projection, RopePairing, Sample, Update, Window};
 pub use recurrent::{CausalConv, DeltaRule};
 
 use crate::{ValueId, ValueType, View};
@@ -138,6 +138,10 @@ pub enum Op {
     },
     /// Stores the new keys and values, then attends causally: `[T, heads * head_dim]`.
     PagedAttention(PagedAttention),
+    /// Only stores keys and values. It is the one op with no result.
+    Store(Store),
+    /// Attends within each sequence of the call: `[T, heads * head_dim]`.
+    PackedAttention(PackedAttention),
     /// A short convolution along each sequence.
     CausalConv(CausalConv),
     /// Linear attention, whose memory of a sequence has a fixed size.
@@ -306,6 +310,8 @@ impl Op {
             Op::RopeTable { .. } => "rope_table",
             Op::Rope { .. } => "rope",
             Op::PagedAttention(_) => "paged_attention",
+            Op::Store(_) => "store",
+            Op::PackedAttention(_) => "packed_attention",
             Op::Attention(_) => "attention",
             Op::LayerNorm { .. } => "layer_norm",
             Op::Softmax { .. } => "softmax",

@@ -1,7 +1,7 @@
 //! The operands and attributes of the larger ops.
 
 use super::Activation;
-use crate::{StateId, ValueId, View};
+use crate::ValueId;
 
 /// `input · weightᵀ + bias`.
 #[derive(Clone, Copy, Debug)]
@@ -47,57 +47,6 @@ pub enum RopePairing {
     Halves,
     /// `2i` and `2i + 1`, as in Llama GGUF files.
     Adjacent,
-}
-
-/// Grouped-query attention over a paged KV cache.
-///
-/// Position `p` of token `t`'s sequence lives in page `page_table[page_starts[t] + p / PAGE_TOKENS]`. Token `t` sees
-/// the positions up to `positions[t]`, which this call or an earlier one must have stored. The entries of pages that no
-/// token sees are not read. A NaN in a key or a value spoils the whole head for each token that sees it, and no other.
-#[derive(Clone, Copy, Debug)]
-pub struct PagedAttention {
-    /// `[T, heads * head_dim]`, where the heads are a multiple of the KV heads.
-    pub query: ValueId,
-    /// The keys and the values to store, each `[T, kv_heads * head_dim]`; unless an earlier op of the call has.
-    pub entries: Option<[ValueId; 2]>,
-    /// int32 `[T]`.
-    pub positions: ValueId,
-    /// int32 `[T]`.
-    pub page_starts: ValueId,
-    /// int32 `[pages]`, of the layer's pool.
-    pub page_table: ValueId,
-    /// The cache, which gives `kv_heads` and `head_dim`.
-    pub state: StateId,
-    /// Multiplies the scores before the softmax.
-    pub scale: f32,
-    /// How many of the latest positions a token sees, its own included; all of them if absent.
-    pub window: Option<usize>,
-    /// Turns each scaled score into `cap * tanh(score / cap)`.
-    pub cap: Option<f32>,
-    /// `[heads]`: for each head one more score, which takes its share of the softmax and has no value.
-    pub sinks: Option<ValueId>,
-}
-
-/// `softmax(query · keyᵀ * scale + mask) · value`, for each head.
-#[derive(Clone, Debug)]
-pub struct Attention {
-    /// `[batch, heads, queries, dim]`.
-    pub query: View,
-    /// `[batch, kv_heads, keys, dim]`. Neighbouring heads share a KV head.
-    pub key: View,
-    /// `[batch, kv_heads, keys, value_dim]`.
-    pub value: View,
-    /// `[batch, heads, queries, keys]`.
-    pub mask: Option<View>,
-    /// Multiplies the scores before the mask is added.
-    pub scale: f32,
-    /// Whether weights that are NaN count as 0, as those of a query that sees no key would be.
-    pub zero_nan: bool,
-}
-
-impl Attention {
-    /// An element of the mask below this replaces its score. Added, it would swallow any finite score, but not a NaN.
-    pub const HIDES: f32 = -1e30;
 }
 
 /// How a window slides along one axis.

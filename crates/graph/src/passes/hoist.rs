@@ -32,7 +32,8 @@ pub fn hoist(graph: &Graph) -> Result<Hoisted> {
     const MOST_GROWTH: usize = 16;
     let fixed = fixed_values(graph)?;
     let (mut hoisted, mut derived) = (graph.clone(), HashMap::new());
-    let mut kept: Vec<bool> = graph.nodes.iter().map(|node| fixed[node.outputs[0].0].is_none()).collect();
+    let mut kept: Vec<bool> =
+        graph.nodes.iter().map(|node| node.outputs.first().is_none_or(|id| fixed[id.0].is_none())).collect();
     for index in (0..=graph.nodes.len()).rev() {
         let read = match graph.nodes.get(index) {
             None => graph.outputs.iter().map(|&(_, id)| id).collect(),

@@ -6,29 +6,47 @@ use super::{
     Cache, Operands,
     rows::{dot, softmax},
 };
-use crate::{Attention, KvLayer, PAGE_TOKENS, PagedAttention, View};
+use crate::{Attention, KvLayer, PAGE_TOKENS, PackedAttention, PagedAttention, Store, ValueId, View};
+
+/// Where a position of `token`'s sequence lies among all pages.
+fn slot(operands: &Operands, [starts, table]: [ValueId; 2], token: usize, position: usize) -> Result<usize> {
+    let pages = operands.slice::<i32>(table)?.get(operands.slice::<i32>(starts)?[token] as usize..);
+    let page = pages.and_then(|pages| usize::try_from(*pages.get(position / PAGE_TOKENS)?).ok());
+    let page = page.ok_or_else(|| error!(InvalidArgument, "token {token} has no page for position {position}"))?;
+    Ok(page * PAGE_TOKENS + position % PAGE_TOKENS)
+}
+
+/// What `bias` adds to a head's score, given the places of the query and the key.
+fn biases<'a>(
+    operands: &Operands<'_, 'a>,
+    bias: Option<ValueId>,
+) -> Result<impl Fn(usize, usize, usize) -> f64 + use<'a>> {
+    let (table, columns) =
+        bias.map_or(Ok((&[][..], 1)), |id| operands.slice::<f32>(id).map(|table| (table, operands.graph.width(id))))?;
+    let column = move |query: usize, key: usize| (key + columns / 2).saturating_sub(query).min(columns - 1);
+    Ok(move |head, query, key| table.get(head * columns + column(query, key)).map_or(0.0, |&bias: &f32| bias.into()))
+}
+
+pub(super) fn store(operands: &Operands, op: &Store, cache: &mut Cache) -> Result<()> {
+    let KvLayer { kv_heads, head_dim, pool } = operands.graph.kv_layers()[op.state.index()];
+    let ([keys, values], width) = (op.entries, kv_heads * head_dim);
+    let entries = operands.slice(keys)?.chunks(width).zip(operands.slice(values)?.chunks(width));
+    for (token, ((key, value), &position)) in entries.zip(operands.slice::<i32>(op.positions)?).enumerate() {
+        let entry = [cache.round(key, head_dim)?, cache.round(value, head_dim)?];
+        let slot = slot(operands, [op.page_starts, op.page_table], token, position as usize)?;
+        cache.entries[pool as usize].insert((op.state.index(), slot), entry);
+    }
+    Ok(())
+}
 
 pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut Cache) -> Result<Vec<f32>> {
     let layer = op.state.index();
     let KvLayer { kv_heads, head_dim, pool } = operands.graph.kv_layers()[layer];
     let (width, kv_width) = (operands.graph.width(op.query), kv_heads * head_dim);
     let sinks = op.sinks.map(|sinks| operands.slice::<f32>(sinks)).transpose()?;
-    let (positions, page_starts) = (operands.slice::<i32>(op.positions)?, operands.slice::<i32>(op.page_starts)?);
-    let page_table = operands.slice::<i32>(op.page_table)?;
-    let slot = |token: usize, position: usize| -> Result<usize> {
-        let page = page_table.get(page_starts[token] as usize..).and_then(|pages| pages.get(position / PAGE_TOKENS));
-        let page = page.and_then(|&page| usize::try_from(page).ok());
-        let page = page.ok_or_else(|| error!(InvalidArgument, "token {token} has no page for position {position}"))?;
-        Ok(page * PAGE_TOKENS + position % PAGE_TOKENS)
-    };
-
-    if let Some([keys, values]) = op.entries {
-        let new_entries = operands.slice(keys)?.chunks(kv_width).zip(operands.slice(values)?.chunks(kv_width));
-        for (token, (key, value)) in new_entries.enumerate() {
-            let entry = [cache.round(key, head_dim)?, cache.round(value, head_dim)?];
-            cache.entries[pool as usize].insert((layer, slot(token, positions[token] as usize)?), entry);
-        }
-    }
+    let (positions, bias) = (operands.slice::<i32>(op.positions)?, biases(operands, op.bias)?);
+    let slot = |token, position| slot(operands, [op.page_starts, op.page_table], token, position);
+    op.store().map_or(Ok(()), |op| store(operands, &op, cache))?;
 
     let mut result = Vec::new();
     for (token, queries) in operands.slice(op.query)?.chunks(width).enumerate() {
@@ -41,12 +59,36 @@ pub(super) fn paged(operands: &Operands, op: &PagedAttention, cache: &mut Cache)
         for (head, query) in queries.chunks(head_dim).enumerate() {
             let start = head / (width / kv_width) * head_dim;
             let capped = |score: f64| op.cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
-            let scores = seen.iter().map(|[key, _]| capped(dot(query, &key[start..]) * f64::from(op.scale)));
+            let scores = (end - seen.len()..).zip(&seen).map(|(position, [key, _])| {
+                capped(dot(query, &key[start..]) * f64::from(op.scale)) + bias(head, end - 1, position)
+            });
             let weights = softmax(scores.chain(sinks.map(|sinks| f64::from(sinks[head]))));
             let is_spoilt = seen.iter().any(|[_, value]| value[start..start + head_dim].iter().any(|x| x.is_nan()));
             for column in start..start + head_dim {
                 let sum: f64 = seen.iter().zip(&weights).map(|([_, value], w)| w * f64::from(value[column])).sum();
                 result.push(if is_spoilt { f32::NAN } else { sum as f32 });
+            }
+        }
+    }
+    Ok(result)
+}
+
+pub(super) fn packed(operands: &Operands, op: &PackedAttention) -> Result<Vec<f32>> {
+    let (keys, values) = (operands.slice::<f32>(op.entries[0])?, operands.slice::<f32>(op.entries[1])?);
+    let (width, kv_width) = (operands.graph.width(op.query), operands.graph.width(op.entries[0]));
+    let (spans, bias) = (operands.slice::<i32>(op.spans)?.as_chunks().0, biases(operands, op.bias)?);
+    op.check_spans(spans, keys.len() / kv_width)?;
+
+    let mut result = Vec::new();
+    for (token, queries) in operands.slice(op.query)?.chunks(width).enumerate() {
+        let seen = op.visible(token, spans[token]);
+        for (head, query) in queries.chunks(op.head_dim).enumerate() {
+            let start = |key: usize| key * kv_width + head / (width / kv_width) * op.head_dim;
+            let score = |key| dot(query, &keys[start(key)..]) * f64::from(op.scale) + bias(head, token, key);
+            let weights = softmax(seen.clone().map(score));
+            for column in 0..op.head_dim {
+                let terms = seen.clone().zip(&weights).map(|(key, w)| w * f64::from(values[start(key) + column]));
+                result.push(terms.sum::<f64>() as f32);
             }
         }
     }

@@ -48,6 +48,7 @@ pub fn evaluate(
         let sole = |result| Ok(vec![Tensor::from_vec::<f32>(result, &shapes[0])?]);
         let results = match &node.op {
             Op::PagedAttention(op) => attention::paged(&operands, op, cache).and_then(sole),
+            Op::Store(op) => attention::store(&operands, op, cache).map(|()| Vec::new()),
             Op::CausalConv(op) => recurrent::causal_conv(&operands, op, cache).and_then(sole),
             Op::DeltaRule(op) => recurrent::delta_rule(&operands, op, cache).and_then(sole),
             op => operands.apply(op, &shapes),
@@ -121,6 +122,7 @@ impl<'data> Operands<'_, 'data> {
                 }
                 result
             }
+            Op::PackedAttention(op) => attention::packed(self, op)?,
             Op::Attention(op) => attention::dense(self, op)?,
             Op::LayerNorm { input, scale, bias, epsilon } => {
                 let bias = bias.map(|bias| self.slice(bias)).transpose()?;

@@ -1,11 +1,9 @@
 //! The typing rules of the coarse ops.
 
-use hotshoe_tensor::{DType, Result, bail, ensure};
+use hotshoe_tensor::{DType, Result, ensure};
 
 use super::{Checker, matrix, places};
-use crate::{
-    Attention, Conv, Dim, Epilogue, IntegerMatMul, LowRank, PagedAttention, Projection, Sample, ValueId, ValueType,
-};
+use crate::{Conv, Dim, Epilogue, IntegerMatMul, LowRank, Projection, Sample, ValueId, ValueType};
 
 impl Checker<'_> {
     /// Rows of `dtype`, along any leading axes; gives their width.
@@ -148,55 +146,11 @@ impl Checker<'_> {
         Ok(matrix(rows, width))
     }
 
-    pub(super) fn paged_attention(&self, op: &PagedAttention) -> Result<ValueType> {
-        let Some(layer) = self.0.kv_layers.get(op.state.0) else {
-            bail!(InvalidArgument, "the state belongs to another graph")
-        };
-        let (rows, width) = self.matrix(op.query)?;
-        let kv_width = layer.kv_heads.saturating_mul(layer.head_dim);
-        for (&entry, what) in op.entries.iter().flatten().zip(["the key", "the value"]) {
-            self.same(self.ty(entry).clone(), &matrix(rows, kv_width), what)?;
-        }
-        ensure!(
-            width.is_multiple_of(kv_width),
-            InvalidArgument,
-            "a query of width {width} does not divide among {} KV heads of {}",
-            layer.kv_heads,
-            layer.head_dim
-        );
-        for per_token in [op.positions, op.page_starts] {
-            if self.indices(per_token)? != rows {
-                return self.refuse(per_token, "as long as the query");
-            }
-        }
-        self.indices(op.page_table)?;
-        ensure!(op.window != Some(0), InvalidArgument, "a window must hold at least one position");
-        ensure!(op.cap.is_none_or(|cap| cap > 0.0 && cap.is_normal()), InvalidArgument, "a cap must be above 0");
-        op.sinks.map_or(Ok(()), |sinks| self.vector(sinks, DType::F32, width / layer.head_dim))?;
-        Ok(matrix(rows, width))
-    }
-
     pub(super) fn sample(&self, op: &Sample) -> Result<ValueType> {
         let ((rows, _), changes) = (self.matrix(op.logits)?, self.indices(op.changed)?);
         self.same(self.ty(op.filters).clone(), &matrix(rows, 4), "the filters")?;
         self.same(self.ty(op.counts).clone(), &ValueType { dtype: DType::I32, ..matrix(rows, 4) }, "the counts")?;
         self.same(self.ty(op.changes).clone(), &matrix(changes, 3), "the changes")?;
         Ok(ValueType { dtype: DType::I32, shape: vec![rows] })
-    }
-
-    pub(super) fn attention(&self, op: &Attention) -> Result<ValueType> {
-        for view in [&op.query, &op.key, &op.value].into_iter().chain(&op.mask) {
-            let sound = self.view(view)? == DType::F32 && view.shape.len() == 4 && !view.is_empty();
-            ensure!(sound, InvalidArgument, "{view} must be float32, of rank 4 and not empty");
-        }
-        let (query, key, value) = (&op.query.shape, &op.key.shape, &op.value.shape);
-        let fits =
-            (query[0], query[3]) == (key[0], key[3]) && query[1].is_multiple_of(key[1]) && key[..3] == value[..3];
-        ensure!(fits, InvalidArgument, "the query {query:?}, the key {key:?} and the value {value:?} do not fit");
-        let scores = [query[0], query[1], query[2], key[2]];
-        if let Some(mask) = &op.mask {
-            ensure!(mask.shape == scores, InvalidArgument, "the mask is {:?}, but must be {scores:?}", mask.shape);
-        }
-        Ok(ValueType::fixed(DType::F32, &[query[0], query[2], query[1], value[3]]))
     }
 }

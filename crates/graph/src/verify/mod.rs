@@ -1,5 +1,6 @@
 //! The typing rule of each op.
 
+mod attention;
 mod coarse;
 mod experts;
 mod general;
@@ -42,6 +43,8 @@ pub(crate) fn result_types(graph: &Graph, op: &Op) -> Result<Vec<ValueType>> {
         }
         Op::Rope { input, table, head_dim, .. } => check.rope(*input, *table, *head_dim)?,
         Op::PagedAttention(op) => check.paged_attention(op)?,
+        Op::Store(op) => return check.store(op).map(|_| Vec::new()),
+        Op::PackedAttention(op) => check.packed_attention(op)?,
         Op::Attention(op) => check.attention(op)?,
         Op::LayerNorm { input, scale, bias, .. } => {
             let width = check.rows(*input, DType::F32)?;

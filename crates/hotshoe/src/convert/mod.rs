@@ -156,7 +156,7 @@ fn export_model(folder: &Path, recoder: &mut Recoder, warnings: &mut Vec<String>
     check_folder(folder).map_err(advise)?;
     let source = Files::Folder(folder.into()).index(true)?;
     let export = GgufExport::from_folder(folder, &source).map_err(advise)?;
-    let (size, ends) = (export.model.vocabulary, &export.model.generation.end_tokens);
+    let (size, ends) = (export.model.common.vocabulary, &export.model.generation.end_tokens);
     let tokenizer = GgufTokenizer::from_folder(folder, size, ends).map_err(advise)?;
     warnings.extend(export.warnings.into_iter().chain(tokenizer.warnings));
 

@@ -1,27 +1,27 @@
 //! Text generation.
 
 mod adapters;
-mod info;
 mod prepare;
 mod session;
+mod translate;
 
 use std::{
     fmt,
     sync::{Arc, Mutex, PoisonError},
 };
 
-use hotshoe_engine::{Caller, Constraints, Engine};
+use hotshoe_engine::{Caller, Conditions, Constraints, Engine};
 use hotshoe_models::GenerationDefaults;
 
 pub(crate) use self::adapters::Base;
-pub use self::{info::Info, session::Session};
+pub use self::session::Session;
 use crate::{
-    Completion, GenerateOptions, Invocation, Message, Model, Progress, Prompt, Result, Settings, Stats, Stream, Tensor,
-    Tokenizer,
+    Completion, GenerateOptions, Info, Invocation, Message, Model, ModelKind, Progress, Prompt, Result, Settings,
+    Stats, Stream, Tensor, Tokenizer,
     load::{Loaded, load},
 };
 
-/// A language model that is ready to generate. Clones share it.
+/// A language model, or an encoder-decoder such as T5, that is ready to generate. Clones share it.
 ///
 /// Requests from any number of threads and tasks run together, on a thread that the generator has only while it is
 /// busy. Each reuses the keys and values of the longest prefix that any earlier one has left.
@@ -54,7 +54,8 @@ impl Generator {
         settings: &Settings,
         progress: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<Self> {
-        let Loaded { engine, tokenizer, defaults, info, base } = load(&model.into(), settings, progress)?;
+        let Loaded { engine, tokenizer, defaults, info, base, .. } =
+            load(&model.into(), settings, ModelKind::Generator, progress)?;
         let constraints = |tokenizer| Arc::new(Constraints::new(tokenizer, info.vocabulary, &defaults.end_tokens));
         let constraints = Mutex::new(tokenizer.as_ref().ok().map(constraints));
         let shared = Arc::new(Shared { engine, tokenizer: Mutex::new(tokenizer), constraints, defaults, info, base });
@@ -113,7 +114,8 @@ impl Generator {
 
     /// The natural-log probability of each token of each continuation, which is text or token ids, after `prompt`.
     ///
-    /// Of the `options`, only the adapter and those of the chat template are used.
+    /// Of the `options`, only the adapter and those of the chat template are used. An encoder-decoder takes the
+    /// languages, `truncate` and a `target_prefix` that all continuations follow, and scores a text with its end token.
     pub fn score(
         &self,
         prompt: impl Into<Prompt>,
@@ -122,10 +124,18 @@ impl Generator {
     ) -> Result<Vec<Vec<f32>>> {
         let engine = &self.shared.engine;
         engine.check_open()?;
+        if let Some(target) = &self.shared.defaults.target {
+            return self.score_targets(target, prompt.into(), continuations.into_iter().map(Into::into), options);
+        }
+        translate::refuse_options(options)?;
         let prompt = self.encode(prompt.into(), &options.chat)?;
         let continuations = continuations.into_iter().map(|text| self.encode_continuation(text.into()));
         let adapter = engine.adapter(options.adapter.as_deref())?;
-        engine.score((&prompt, continuations.collect::<Result<_>>()?), adapter, &self.caller)
+        engine.score(
+            (&prompt, continuations.collect::<Result<_>>()?),
+            Conditions { source: None, adapter },
+            &self.caller,
+        )
     }
 
     /// The logits after each token, as float32 `[token_ids.len(), vocabulary]`, by the kernels that generation uses.

@@ -7,13 +7,17 @@ use hotshoe_models::GenerationDefaults;
 use hotshoe_tensor::{bail, ensure};
 use hotshoe_text::ReplyFormat;
 
-use super::Generator;
+use super::{Generator, translate};
 use crate::{ChatOptions, EncodeOptions, GenerateOptions, Prompt, Result, Tokenizer};
 
 impl Generator {
     pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Checked> {
         let engine = &self.shared.engine;
         engine.check_open()?;
+        if let Some(target) = &self.shared.defaults.target {
+            return self.prepare_target(target, prompt, options);
+        }
+        translate::refuse_options(options)?;
         let (prompt, format) = match prompt {
             Prompt::Messages(messages) => {
                 let tokenizer = self.needed_tokenizer()?;
@@ -22,14 +26,19 @@ impl Generator {
             }
             plain => (self.encode(plain, &options.chat)?, ReplyFormat::default()),
         };
+        self.check(Request { format, ..Request::new(prompt, options) })
+    }
+
+    /// Adds to a request what the model knows, and has the engine check it.
+    pub(super) fn check(&self, request: Request) -> Result<Checked> {
+        let (engine, options) = (&self.shared.engine, request.options);
         engine.check(Request {
-            prompt,
-            matcher: self.matcher(options, &format)?,
-            format,
+            matcher: self.matcher(options, &request.format)?,
             options: &with_defaults(options.clone(), &self.shared.defaults),
             end_tokens: &self.shared.defaults.end_tokens,
             tokenizer: self.tokenizer().ok().as_ref().map(|tokenizer| &tokenizer.0),
             adapter: engine.adapter(options.adapter.as_deref())?,
+            ..request
         })
     }
 
@@ -78,7 +87,7 @@ impl Generator {
         }
     }
 
-    fn needed_tokenizer(&self) -> Result<Tokenizer> {
+    pub(super) fn needed_tokenizer(&self) -> Result<Tokenizer> {
         self.tokenizer().map_err(|error| error.within("a prompt that is not token ids needs a tokenizer"))
     }
 }

@@ -1,124 +1,86 @@
-//! A built-in language model as the definition of a module.
+//! A built-in decoder or encoder-decoder as the definition of a module.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
-};
+use std::sync::{Arc, OnceLock, Weak};
 
-use hotshoe_engine::{Decoder, Limits, Variants};
-use hotshoe_graph::{Graph, PAGE_TOKENS, Source};
-use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, Recipe, check_folder};
-use hotshoe_params::{FileStamp, ParameterIndex};
+use hotshoe_engine::{Compiled, Decoder, Limits, SourceLimits, Variants};
+use hotshoe_graph::{Graph, PAGE_TOKENS};
+use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, SourceGraphs};
 use hotshoe_runtime::{
-    CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin, Weight,
-    WeightType, Weights,
+    CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin,
 };
-use hotshoe_tensor::{DType, Tensor, ensure};
+use hotshoe_tensor::ensure;
 
-use crate::{Instance, Model, ParameterSpec, Result, Settings, Speculation, model::Files};
+use super::stored::{Stored, origin_of, widest_row};
+use crate::{Instance, Model, ModelKind, ParameterSpec, Result, Settings, Speculation, model::Files};
 
 /// A finding that the weight cache remembers.
 const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
 
 pub(crate) struct LanguageDefinition {
-    pub architecture: &'static str,
+    /// Its graphs are the step, and then an encoder-decoder's `encode` and `align`.
+    pub stored: Stored,
     pub generation: GenerationDefaults,
     pub targets: AdapterTargets,
     /// Those of its engine, once that has linked it.
     pub variants: OnceLock<Weak<Variants>>,
-    /// Names it in errors.
-    source: String,
-    graph: Arc<Graph>,
-    vocabulary: usize,
-    context: usize,
     long_after: Option<usize>,
-    tolerates_float16: bool,
-    recipes: HashMap<String, Recipe>,
-    quant_method: Option<&'static str>,
+    source: Option<SourceLimits>,
     functions: Vec<FunctionSpec>,
-    parameters: Vec<ParameterSpec>,
-    index: Mutex<ParameterIndex>,
-    origin: Origin,
+    /// How many of those any module has. The rest are for an engine alone.
+    public_functions: usize,
 }
 
 impl LanguageDefinition {
     /// Reads the config and the headers of the weight files. Where it must know whether the head is a copy of the
     /// embedding it asks `head_is_copy`, and if that does not say so, compares them.
-    pub fn open(model: &Model, files: &Files, mmap: bool, head_is_copy: &dyn Fn(&Origin) -> bool) -> Result<Self> {
-        if let Files::Folder(folder) = files {
-            check_folder(folder)?;
-        }
-        let index = files.index(mmap)?;
-        let path = match files {
-            Files::Folder(folder) => Some(folder.as_path()),
-            // The first shard, whichever was named.
-            Files::Single(_) => index.files().first().map(FileStamp::path),
-            Files::OpenGguf(_) => None,
-        };
-        let origin = Origin::new(path, index.files().into());
-        let LanguageModel {
-            architecture,
-            graph,
-            vocabulary,
-            context,
-            long_after,
-            tolerates_float16,
-            recipes,
-            quant_method,
-            generation,
-            head_is_copy,
-            targets,
-        } = match files {
-            Files::Folder(folder) => LanguageModel::from_folder_knowing(folder, &index, &|| head_is_copy(&origin))?,
-            _ => LanguageModel::from_gguf(&index).map_err(|error| error.within(model))?,
+    pub fn open(
+        (model, kind): (&Model, ModelKind),
+        files: &Files,
+        mmap: bool,
+        head_is_copy: &dyn Fn(&Origin) -> bool,
+    ) -> Result<Self> {
+        let index = files.checked_index(mmap)?;
+        let origin = origin_of(files, &index);
+        let LanguageModel { common, graph, source, long_after, generation, head_is_copy, targets } = match files {
+            Files::Folder(folder) => {
+                LanguageModel::from_folder_knowing((folder, kind), &index, &|| head_is_copy(&origin))?
+            }
+            _ => LanguageModel::from_gguf(&index, kind).map_err(|error| error.within(model))?,
         };
         let origin = if head_is_copy { origin.with_finding(HEAD_IS_COPY) } else { origin };
-        let (mut parameters, mut seen) = (Vec::new(), HashSet::new());
-        let keys = graph.weights().flat_map(|(_, name)| recipes.get(&name.key).map_or(vec![&*name.key], Recipe::keys));
-        for key in keys.filter(|&key| seen.insert(key)) {
-            let own = index.tensor(key).map_err(|error| error.within(model))?;
-            parameters.push(ParameterSpec { key: key.into(), dtype: own.dtype(), shape: own.shape().into() });
-        }
-        let (source, graph, index) = (model.to_string(), Arc::new(graph), Mutex::new(index));
-        let functions = Decoder::functions(vocabulary, &graph.extras());
+        let (mut functions, mut graphs) = (Decoder::functions(common.vocabulary, &graph.extras()), vec![graph]);
+        let source = source.map(|SourceGraphs { encode, align, context, spectrogram, vocabulary }| {
+            functions[0] = Compiled::function("encode", &encode);
+            functions.extend(align.as_ref().map(|align| Compiled::function("align", align)));
+            graphs.extend([encode].into_iter().chain(align));
+            SourceLimits { context, vocabulary, spectrogram }
+        });
+        let (stored, public_functions) = (Stored::new(model, common, graphs, (index, origin))?, functions.len());
         Ok(Self {
-            architecture,
+            stored,
             generation,
             targets,
             variants: OnceLock::new(),
-            source,
-            graph,
-            vocabulary,
-            context,
             long_after,
-            tolerates_float16,
-            recipes,
-            quant_method,
+            source,
             functions,
-            parameters,
-            index,
-            origin,
+            public_functions,
         })
     }
 
     /// [`open`](Self::open), which asks the cache entry that `settings` would use.
-    pub fn open_for(model: &Model, files: &Files, settings: &Settings) -> Result<Self> {
+    pub fn open_for(model: (&Model, ModelKind), files: &Files, settings: &Settings) -> Result<Self> {
         let plan = |origin: &Origin| {
             CachePlan::for_weights(Some(origin), &Instance::new(None, settings)?.backend.machine(), settings)
         };
         Self::open(model, files, settings.mmap, &|origin| plan(origin).is_ok_and(|plan| plan.recalls(HEAD_IS_COPY)))
     }
 
-    /// The model's own weights and metadata. Whoever will link it no more may take them, to let go of its files.
-    pub fn index(&self) -> MutexGuard<'_, ParameterIndex> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Adds the functions that are for an engine alone: `adapted_step`, and `sample` if it `samples` on the device.
+    /// Adds the functions that are for an engine alone: a decoder's `adapted_step`, and `sample` if it `samples` on the
+    /// device.
     pub fn for_engine(mut self, samples: bool) -> Self {
-        let extras = &self.graph.extras();
-        self.functions.push(Decoder::adapted_function(self.vocabulary, extras));
+        let (extras, vocabulary) = (&self.step().extras(), self.stored.common.vocabulary);
+        self.functions.extend(self.source.is_none().then(|| Decoder::adapted_function(vocabulary, extras)));
         self.functions.extend(samples.then(|| Decoder::sample_function(extras)));
         self
     }
@@ -127,51 +89,26 @@ impl LanguageDefinition {
     pub fn limits(&self, options: &CompileOptions) -> Limits {
         let size = |size: Option<usize>| size.unwrap_or(1);
         Limits {
-            vocabulary: self.vocabulary,
+            vocabulary: self.stored.common.vocabulary,
             context: size(options.context),
             prefill_chunk: size(options.prefill_chunk),
             max_sequences: size(options.max_sequences),
             max_queued: size(options.max_queued),
             cache_tokens: size(options.kv_pages) * PAGE_TOKENS,
             spare_pages: size(options.spare_pages),
-            window: self.graph.window(),
+            window: self.step().window(),
             trails: options.trails,
             long_after: self.long_after,
+            source: self.source,
         }
     }
 
-    /// The type that most of its matrices' values are stored in, and the changes of type that loading makes, the
-    /// largest first.
-    pub fn stored_types(&self, convert_to: Option<WeightType>) -> Result<(String, Vec<(String, String)>)> {
-        let (mut stored, mut changes) = (BTreeMap::new(), BTreeMap::new());
-        let weights = self.weights(convert_to, &HashMap::new())?;
-        for (_, weight, encoding) in weights.iter().filter(|(_, weight, _)| weight.shape().len() == 2) {
-            let first = self.recipes.get(weight.key()).map_or(weight.key(), |recipe| recipe.keys()[0]);
-            let (dtype, count) = (self.index().tensor(first)?.dtype(), weight.shape().iter().product::<usize>());
-            let holds_codes = matches!(dtype, DType::I32 | DType::U8 | DType::F8E4M3 | DType::F8E5M2);
-            let (from, to) = (self.quant_method.filter(|_| holds_codes).unwrap_or(dtype.name()), encoding.to_string());
-            *stored.entry(from).or_insert(0) += count;
-            if from != to {
-                *changes.entry((from.to_owned(), to)).or_insert(0) += count;
-            }
-        }
-        let main = stored.into_iter().max_by_key(|&(_, count)| count).map(|(name, _)| name).unwrap_or_default();
-        let mut changes = Vec::from_iter(changes);
-        changes.sort_by_key(|&(_, count)| Reverse(count));
-        Ok((main.into(), changes.into_iter().map(|(change, _)| change).collect()))
+    pub fn step(&self) -> &Arc<Graph> {
+        &self.stored.graphs[0]
     }
 
-    /// Finds each weight in `supplied`, or else in the model's files. None is read yet.
-    fn weights(&self, convert_to: Option<WeightType>, supplied: &HashMap<String, Tensor>) -> Result<Weights> {
-        let find = |key: &str| supplied.get(key).cloned().map_or_else(|| self.index().tensor(key), Ok);
-        let weight = |key: &str| {
-            let Some(recipe) = self.recipes.get(key).cloned() else { return Ok(Weight::stored(key, find(key)?)) };
-            let stored = recipe.keys().into_iter().map(|key| Ok((key.to_owned(), find(key)?)));
-            let (stored, shape) = (stored.collect::<Result<HashMap<_, _>>>()?, recipe.shape().into());
-            Ok(Weight::computed(key, recipe.dtype(), shape, move || recipe.make(&|key| Ok(stored[key].clone()))))
-        };
-        Weights::bind_with(&self.graph, |name| weight(&name.key), convert_to)
-            .map_err(|error| error.within(&self.source))
+    fn has_function(&self, name: &str) -> bool {
+        self.functions.iter().any(|function| function.name == name)
     }
 }
 
@@ -181,45 +118,45 @@ impl Definition for LanguageDefinition {
     }
 
     fn parameters(&self) -> &[ParameterSpec] {
-        &self.parameters
+        &self.stored.parameters
     }
 
     fn facts(&self, settings: &Settings) -> Result<ModelFacts> {
-        let (graph, weights) = (&self.graph, self.weights(settings.weights, &HashMap::new())?);
-        let computed = graph.values().filter(|(_, value)| matches!(value.source, Source::Computed(_)));
+        let graph = self.step();
         let language = LanguageFacts {
-            context: self.context,
+            context: self.stored.common.context,
+            source_context: self.source.map_or(0, |source| source.context),
             kv_layers: graph.kv_layers().into(),
             window: graph.window(),
             recurrent_layers: graph.recurrent_layers().into(),
-            widest_row: computed.map(|(id, _)| graph.width(id)).max().unwrap_or(1),
+            widest_row: widest_row(graph),
             step_arguments: graph.inputs().map(|(name, _)| name.into()).collect(),
         };
         Ok(ModelFacts {
-            origin: Some(self.origin.clone()),
-            weight_bytes: weights.byte_len()?,
-            main_encoding: weights.main_encoding(),
-            tolerates_float16: self.tolerates_float16,
             language: Some(language),
-            ..ModelFacts::of(&Decoder::functions(self.vocabulary, &graph.extras()), &[], settings)?
+            ..self.stored.facts(&self.functions[..self.public_functions], settings)?
         })
     }
 
-    fn link(&self, Linking { backend, options, supplied, keepsakes, progress }: Linking) -> Result<Box<dyn Linked>> {
+    fn link(&self, linking: Linking) -> Result<Box<dyn Linked>> {
+        let Linking { backend, options, progress, .. } = &linking;
         let is_plain = options.speculation == Some(Speculation::Off);
         ensure!(is_plain, InvalidArgument, "the setting speculation is for a Generator, not for a module");
-        let weights = self.weights(options.weights, &supplied)?.kept_in(keepsakes);
-        let program = backend.compile(self.graph.clone(), &weights, options, progress)?;
-        let mut decoder = Decoder::new(self.graph.clone(), program, backend.clone(), self.limits(options));
-        if self.functions.contains(&Decoder::adapted_function(self.vocabulary, &self.graph.extras())) {
-            let variants = Arc::new(Variants::new(self.graph.clone(), &weights, backend.clone(), options));
+        let (compiled, weights) = self.stored.compile(&linking)?;
+        let Compiled(step, program) = compiled[0].clone();
+        let mut decoder = Decoder::new(step.clone(), program, backend.clone(), self.limits(options));
+        if let Some(encode) = compiled.get(1) {
+            decoder.add_source(encode.clone(), compiled.get(2).cloned());
+        }
+        if self.has_function("adapted_step") {
+            let variants = Arc::new(Variants::new(step.clone(), &weights[0], backend.clone(), options));
             self.variants.get_or_init(|| Arc::downgrade(&variants));
-            decoder = decoder.with_variants(variants);
+            decoder.add_variants(variants);
         }
-        if !self.functions.contains(&Decoder::sample_function(&self.graph.extras())) {
-            return Ok(Box::new(decoder));
+        if self.has_function("sample") {
+            let graph = Arc::new(step.with_sampler()?);
+            decoder.add_sampling(Compiled(graph.clone(), backend.compile(graph, &weights[0], options, *progress)?));
         }
-        let graph = Arc::new(self.graph.with_sampler()?);
-        Ok(Box::new(decoder.with_sampling(graph.clone(), backend.compile(graph, &weights, options, progress)?)))
+        Ok(Box::new(decoder))
     }
 }

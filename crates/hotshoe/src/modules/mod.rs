@@ -2,6 +2,7 @@
 
 mod buffer;
 mod context;
+mod encoder;
 mod explain;
 mod instance;
 #[allow(unsafe_code)]
@@ -9,12 +10,15 @@ mod invoke;
 mod language;
 mod module;
 mod open;
+mod stored;
 
 pub use buffer::Buffer;
 pub use context::Context;
+pub(crate) use encoder::EncoderDefinition;
 pub use explain::{ExplainedGraph, ExplainedOp, Explanation};
 pub use instance::Instance;
 pub use invoke::InvokeOptions;
 pub(crate) use language::LanguageDefinition;
 pub use module::{Module, ModuleOptions, create_io_parameters_module};
 pub(crate) use open::{onnx_files, open_files};
+pub(crate) use stored::Stored;

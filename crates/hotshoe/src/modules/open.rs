@@ -11,9 +11,9 @@ use hotshoe_params::Format;
 use hotshoe_runtime::Definition;
 use hotshoe_tensor::bail;
 
-use super::LanguageDefinition;
+use super::{EncoderDefinition, LanguageDefinition};
 use crate::{
-    Model, Result, Settings,
+    Model, ModelKind, Result, Settings,
     model::{Files, Needs},
     progress::Report,
 };
@@ -27,7 +27,10 @@ pub(super) fn open(model: &Model, settings: &Settings, report: Report) -> Result
 
 pub(crate) fn open_files(model: &Model, files: &Files, settings: &Settings) -> Result<Arc<dyn Definition>> {
     match &onnx_files(files)[..] {
-        [] => Ok(Arc::new(LanguageDefinition::open_for(model, files, settings)?)),
+        [] => match files.kind(model)? {
+            ModelKind::Encoder => Ok(Arc::new(EncoderDefinition::open(model, files, settings.mmap)?)),
+            kind => Ok(Arc::new(LanguageDefinition::open_for((model, kind), files, settings)?)),
+        },
         [only] => open_onnx(only, settings.mmap),
         several => {
             let paths: Vec<_> = several.iter().map(|path| path.display().to_string()).collect();

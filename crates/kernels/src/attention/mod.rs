@@ -8,13 +8,15 @@ mod tile;
 
 use std::{f32::consts::LOG2_E, ops::Range};
 
+use bytemuck::cast_slice;
 use half::f16;
 
 use self::tile::Tile;
 use crate::{
     Isa, Scratch,
     isa::with_simd,
-    simd::{LANES, Simd, exp2},
+    matmul::Strided,
+    simd::{LANES, Lanes, Simd, exp2},
     tile::{MAX_ROWS, with_tile_shape},
 };
 
@@ -84,6 +86,24 @@ pub struct Query<'a> {
     pub values: &'a [f32],
     /// The positions that it sees, counted from the start of the segment. May be empty.
     pub visible: Range<usize>,
+    /// Added to its scores.
+    pub bias: Option<Bias<'a>>,
+}
+
+/// An addend for each position of a segment: `table[origin + position]`, or the nearest entry that exists.
+#[derive(Clone, Copy)]
+pub struct Bias<'a> {
+    /// Not empty.
+    pub table: &'a [f32],
+    /// The entry of the segment's first position.
+    pub origin: isize,
+}
+
+impl<'a> Bias<'a> {
+    /// For a query at `position` and a segment from `start` on. The middle of `table` is for a key at `position`.
+    pub fn around(table: &'a [f32], position: usize, start: usize) -> Self {
+        Self { table, origin: (table.len() / 2 + start) as isize - position as isize }
+    }
 }
 
 /// What becomes of the product of a query and a key before the softmax.
@@ -120,6 +140,24 @@ impl Head {
         with_simd!(isa, |s| with_element!(self.precision, |T| {
             strip::store::<_, T>(s, entries, first, self.squares(), keys, values)
         }))
+    }
+
+    /// Lays out whole sequences of float32 `keys` and `values`, which have a row for each position, as strips.
+    pub fn pack<'a>(isa: Isa, keys: Strided, values: Strided, scratch: &'a mut Scratch) -> [&'a [u8]; 2] {
+        let [count, dim] = keys.shape;
+        let (squares, vectors) = (dim.div_ceil(LANES), count.div_ceil(STRIP) * dim.next_multiple_of(LANES));
+        let (key_strips, value_strips) = scratch.take::<Lanes>(2 * vectors).split_at_mut(vectors);
+        with_simd!(isa, |s| {
+            keys.pack_with(s, key_strips);
+            for (index, square) in value_strips.as_chunks_mut::<STRIP>().0.iter_mut().enumerate() {
+                for (position, out) in (index / squares * STRIP..).zip(square) {
+                    let is_real = position < count;
+                    *out =
+                        if is_real { s.store(values.load(s, position, index % squares * LANES)) } else { [0.0; LANES] };
+                }
+            }
+        });
+        [cast_slice(key_strips), cast_slice(value_strips)]
     }
 
     /// Writes each query's partial result over `segment`.

@@ -6,7 +6,7 @@
 use std::{f32::consts::LOG2_E, ops::Range};
 
 use super::{
-    Query, SEGMENT_STRIPS, STRIP, Scoring, Segment,
+    Bias, Query, SEGMENT_STRIPS, STRIP, Scoring, Segment,
     strip::{self, BLOCK_SQUARES, Cached},
 };
 use crate::{
@@ -47,9 +47,10 @@ impl Tile<'_> {
                     scaled[row] = s.store(s.mul(load_padded(s, dims), scale));
                 }
             }
-            let wide_end = strips.end - strips.len() % COLUMNS;
-            for strip in (strips.start..wide_end).step_by(COLUMNS) {
-                self.score::<S, T, ROWS, COLUMNS>(s, queries, strip, scores);
+            let wide_end =
+                if const { COLUMNS == 2 || S::ROOMY } { strips.end - strips.len() % 2 } else { strips.start };
+            for strip in (strips.start..wide_end).step_by(2) {
+                self.score::<S, T, ROWS, 2>(s, queries, strip, scores);
             }
             for strip in wide_end..strips.end {
                 self.score::<S, T, ROWS, 1>(s, queries, strip, scores);
@@ -57,6 +58,9 @@ impl Tile<'_> {
         });
         if let Some(cap) = cap {
             cap_scores(s, cap * LOG2_E, scores[strips.clone()].as_flattened_mut());
+        }
+        for (row, query) in self.queries.iter().enumerate() {
+            query.bias.inspect(|&bias| add_bias(s, bias, (strips.start, &mut scores[strips.clone()]), row));
         }
         vectorized!(s, {
             for (row, query) in self.queries.iter().enumerate() {
@@ -69,9 +73,10 @@ impl Tile<'_> {
                     self.scale_weights::<S, T, ROWS>(s, scores, strips.clone(), squares.start, scaled_weights);
                 }
                 let weights = if T::SCALED { &*scaled_weights } else { &*scores };
-                let wide_end = squares.end - squares.len() % COLUMNS;
-                for square in (squares.start..wide_end).step_by(COLUMNS) {
-                    self.weigh::<S, T, ROWS, COLUMNS>(s, weights, strips.clone(), square, partials);
+                let wide_end =
+                    if const { COLUMNS == 2 || S::ROOMY } { squares.end - squares.len() % 2 } else { squares.start };
+                for square in (squares.start..wide_end).step_by(2) {
+                    self.weigh::<S, T, ROWS, 2>(s, weights, strips.clone(), square, partials);
                 }
                 for square in wide_end..squares.end {
                     self.weigh::<S, T, ROWS, 1>(s, weights, strips.clone(), square, partials);
@@ -178,6 +183,22 @@ fn cap_scores<S: Simd>(s: S, cap: f32, scores: &mut [Lanes]) {
     vectorized!(s, {
         for scores in scores {
             *scores = s.store(s.mul(tanh(s, s.mul(s.load(scores), s.splat(1.0 / cap))), s.splat(cap)));
+        }
+    })
+}
+
+/// `scores` are those of the strips from `first` on.
+fn add_bias<S: Simd, const ROWS: usize>(s: S, bias: Bias, (first, scores): (usize, &mut [[Lanes; ROWS]]), row: usize) {
+    let entry = |index: isize| bias.table[index.clamp(0, bias.table.len() as isize - 1) as usize];
+    vectorized!(s, {
+        for (strip, rows) in (first..).zip(scores) {
+            let start = bias.origin + (strip * STRIP) as isize;
+            let addend = match bias.table.get(start as usize..).and_then(<[f32]>::first_chunk) {
+                Some(within) => s.load(within),
+                None if start <= -(LANES as isize) || start >= bias.table.len() as isize => s.splat(entry(start)),
+                None => s.load(&std::array::from_fn(|lane| entry(start + lane as isize))),
+            };
+            rows[row] = s.store(s.mul_add(addend, s.splat(LOG2_E), s.load(&rows[row])));
         }
     })
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use hotshoe_graph::{Graph, Op, Site, Source, ValueId};
 use hotshoe_tensor::Result;
 
-use crate::{blocks::Vocabulary, export::interleaved_weights, recipe::Rows, scope::Module};
+use crate::{blocks::Vocabulary, draft::Module, export::interleaved_weights, recipe::Rows};
 
 const HEAD: &str = "lm_head";
 /// The modules with a row for each token. A tied model's one table is both an embedding and the head.

@@ -101,8 +101,9 @@ impl Gemma {
         let body = self.stack.open(root)?;
         let x = levels(&body, scaled(root, body.embed()?, (self.stack.width as f64).sqrt())?)?;
         let defined = body.finish(self.stack.norm.apply(&body.scope.at(Body::NORM), x)?)?;
-        let logits = self.cap.map_or(Ok(defined.logits), |cap| soft_capped(root, defined.logits, cap))?;
+        let cap = self.cap.filter(|_| !root.is_packed());
+        let result = cap.map_or(Ok(defined.result), |cap| soft_capped(root, defined.result, cap))?;
         // Its residual stream grows into the hundreds of thousands.
-        Ok(Defined { logits, tolerates_float16: false, ..defined })
+        Ok(Defined { result, tolerates_float16: false, ..defined })
     }
 }

@@ -3,7 +3,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use hotshoe_graph::{Gating, Op, StateId, ValueId};
+use hotshoe_graph::{Gating, Op, ValueId};
 use hotshoe_tensor::Result;
 
 use super::{
@@ -105,16 +105,16 @@ impl Gemma4 {
         Ok(Self { gemma, layers, own_width: own_width.filter(|&width| width > 0), mixture })
     }
 
-    fn attend(&self, level: &Level, x: ValueId, stored: &mut [Option<StateId>; 2]) -> Result<ValueId> {
+    fn attend(&self, level: &Level, x: ValueId, stored: &mut [Option<Entries>; 2]) -> Result<ValueId> {
         let Layer { attention, borrows, has_joint_values, .. } = &self.layers[level.number];
         let (scope, normed) = (&level.scope.at(Name::folder("self_attn")), level.norm(BEFORE_ATTENTION, x)?);
         let (Heads { kv, head_dim, .. }, rows) = (attention.heads, attention.query.outputs);
         let stored = &mut stored[usize::from(attention.window.is_some())];
-        let (query, entries) = if let Some(state) = stored.filter(|_| *borrows) {
+        let (query, entries) = if let Some(entries) = stored.filter(|_| *borrows) {
             // Checkpoints may have these all the same.
             let idle = [("k_proj", "attn_k"), ("v_proj", "attn_v"), ("k_norm", "attn_k_norm")];
             idle.into_iter().for_each(|(folder, gguf)| scope.at(Name::new(folder, gguf)).ignore());
-            (project(scope, normed, [attention.open_one(scope, 0, rows)?])?[0], Entries::Stored(state))
+            (project(scope, normed, [attention.open_one(scope, 0, rows)?])?[0], entries)
         } else {
             let [query, key, value] = if *has_joint_values {
                 let both = [attention.open_one(scope, 0, rows)?, attention.open_one(scope, 1, kv * head_dim)?];
@@ -125,8 +125,8 @@ impl Gemma4 {
             let value = self.gemma.stack.norm.with(scope, value, scope.constant(vec![1.0; head_dim])?)?;
             (query, Entries::Own([attention.place(level, scope, key, 1)?, value]))
         };
-        let (attended, state) = attention.attend(level, scope, attention.place(level, scope, query, 0)?, entries)?;
-        *stored = Some(state);
+        let (attended, entries) = attention.attend(level, scope, attention.place(level, scope, query, 0)?, entries)?;
+        *stored = Some(entries);
         let attended = attention.output(scope, level.keep(attended)?, None)?;
         add(scope, level.keep(x)?, level.norm(AFTER_ATTENTION, attended)?)
     }
@@ -167,7 +167,7 @@ impl Gemma4 {
         let tokens = tables.take(WEIGHT)?.shape().first().copied().unwrap_or_default();
         let table =
             scope.declare(tables.stored_as(WEIGHT, &[tokens, stack.depth * width])?.columns(first..first + width)?)?;
-        let looked_up = scope.push(Op::Embedding { table, ids: scope.step().tokens })?;
+        let looked_up = scope.push(Op::Embedding { table, ids: scope.tokens().ids })?;
         let all = Linear::new(stack.width, stack.depth * width, false)
             .open(&body.scope.at(Name::new("per_layer_model_projection", "per_layer_model_proj")))?;
         let [projected] =

@@ -5,7 +5,7 @@ use hotshoe_tensor::Result;
 
 use super::Defined;
 use crate::{
-    blocks::{Attention, BIAS, Heads, Level, Linear, Stack, WEIGHT, add, read_activation},
+    blocks::{Attention, FeedForward, Heads, LayerNorm, Level, Linear, Stack, WEIGHT, add, read_activation},
     config::Config,
     name::Name,
     scope::Scope,
@@ -39,7 +39,7 @@ pub fn define(config: &Config, root: &Scope) -> Result<Defined> {
     let positions = body.scope.at(Name::new("wpe", "position_embd"));
     let table = positions.weight(WEIGHT, &[gpt2.stack.context, gpt2.stack.width])?;
     positions.expose(table, None);
-    let x = add(root, body.embed()?, root.push(Op::Embedding { table, ids: root.step().positions })?)?;
+    let x = add(root, body.embed()?, root.push(Op::Embedding { table, ids: root.tokens().positions })?)?;
     let x = body.run(x, |level, x| gpt2.block(level, x))?;
     body.finish(gpt2.norm(&body.scope.at(Name::new("ln_f", "output_norm")), x)?)
 }
@@ -83,14 +83,11 @@ impl Gpt2 {
 
         let (scope, input) =
             (level.scope.at(Name::folder("mlp")), self.norm(&level.scope.at(Name::new("ln_2", "ffn_norm")), x)?);
-        let projections = vec![self.up.open(&scope.at(Name::new("c_fc", "ffn_up")))?.declare()?];
-        let hidden =
-            scope.push(Op::MatMul { input, projections, residual: None, activation: Some(self.activation) })?;
-        self.up.reversed().apply(&scope.at(Name::new("c_proj", "ffn_down")), hidden, Some(x))
+        let names = [Name::new("c_fc", "ffn_up"), Name::new("c_proj", "ffn_down")];
+        FeedForward { up: self.up, activation: self.activation, names }.apply(&scope, input, Some(x))
     }
 
     fn norm(&self, scope: &Scope, input: ValueId) -> Result<ValueId> {
-        let [scale, bias] = [WEIGHT, BIAS].map(|name| scope.weight(name, &[self.stack.width]));
-        scope.push(Op::LayerNorm { input, scale: scale?, bias: Some(bias?), epsilon: self.stack.norm.epsilon })
+        LayerNorm::new(self.stack.width, self.stack.norm.epsilon).apply(scope, input)
     }
 }

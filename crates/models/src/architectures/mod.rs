@@ -1,5 +1,7 @@
 //! The registry of architectures.
 
+mod bart;
+mod bert;
 mod gemma;
 mod gemma4;
 mod gpt2;
@@ -7,17 +9,22 @@ mod gpt_oss;
 mod lfm2;
 mod llama;
 mod mistral;
+mod modern_bert;
 mod phi3;
 mod qwen2;
 mod qwen3;
 mod qwen3_5;
 mod smollm3;
+mod t5;
+mod whisper;
 
-use hotshoe_graph::ValueId;
+use hotshoe_graph::{Graph, ValueId};
 use hotshoe_tensor::{Result, error};
 use serde_json::Value;
 
 use crate::{
+    ModelKind::{self, Encoder, Generator, Transcriber},
+    Pooling, SourceGraphs,
     config::{Config, list},
     header::Header,
     name::{Format, Name},
@@ -26,7 +33,7 @@ use crate::{
 
 pub const ARCHITECTURE: Name = Name::new("model_type", "general.architecture");
 
-/// Each architecture by its `model_type` and its GGUF `general.architecture`. Where neighbours share the latter,
+/// Each decoder by its `model_type` and its GGUF `general.architecture`. Where neighbours share the latter,
 /// the first one reads the file.
 const REGISTRY: &[(Name, Definition)] = &[
     (Name::both("llama"), llama::define),
@@ -48,6 +55,33 @@ const REGISTRY: &[(Name, Definition)] = &[
     (Name::both("lfm2"), lfm2::define),
 ];
 
+/// The other architectures by their `model_type`, with the kinds of model that they can be.
+const OTHERS: &[(&str, Definition, &[ModelKind])] = &[
+    ("bert", bert::define, &[Encoder]),
+    ("distilbert", bert::define_distilled, &[Encoder]),
+    ("roberta", bert::define_roberta, &[Encoder]),
+    ("xlm-roberta", bert::define_roberta, &[Encoder]),
+    ("mpnet", bert::define_mpnet, &[Encoder]),
+    ("modernbert", modern_bert::define, &[Encoder]),
+    ("t5", t5::define, &[Generator, Encoder]),
+    ("bart", bart::define, &[Generator]),
+    ("marian", bart::define_marian, &[Generator]),
+    ("m2m_100", bart::define_m2m100, &[Generator]),
+    ("whisper", whisper::define, &[Transcriber]),
+];
+
+/// One entry of the registry.
+#[derive(Clone, Copy)]
+pub struct Architecture {
+    /// As the model's format spells it.
+    pub name: &'static str,
+    pub define: Definition,
+    /// The usual one first.
+    pub kinds: &'static [ModelKind],
+    /// Whether a token never sees those after it.
+    pub is_decoder: bool,
+}
+
 /// Each multimodal `model_type`, and that of its `text_config` where that names none.
 const MULTIMODAL: [(&str, &str); 6] = [
     ("gemma3", "gemma3_text"),
@@ -66,7 +100,8 @@ pub type Describe = Box<dyn FnOnce(&mut Header) -> Result<()>>;
 
 /// What a [`Definition`] has made.
 pub struct Defined {
-    pub logits: ValueId,
+    /// The logits of a step, or the hidden states of whole sequences.
+    pub result: ValueId,
     /// The most tokens in one sequence.
     pub context: usize,
     /// A sequence of more tokens than this has another rope.
@@ -75,6 +110,19 @@ pub struct Defined {
     pub tolerates_float16: bool,
     /// Absent for a family that cannot be written as a GGUF.
     pub describe: Option<Describe>,
+    /// An encoder-decoder's other graphs.
+    pub source: Option<SourceGraphs>,
+    /// An encoder's head, and what it is given of a text.
+    pub classifier: Option<(Graph, Pooling)>,
+    /// The padding token of an encoder whose positions count on from its id.
+    pub padding: Option<u32>,
+}
+
+impl Defined {
+    pub fn new(result: ValueId, context: usize) -> Self {
+        let (long_after, describe, source, classifier, padding) = Default::default();
+        Self { result, context, long_after, tolerates_float16: true, describe, source, classifier, padding }
+    }
 }
 
 /// The config of the text model in a multimodal checkpoint's `config.json`. Any other is given back as it is.
@@ -94,12 +142,16 @@ pub fn text_config(config: Value) -> Value {
 }
 
 /// The architecture that a config names.
-pub fn find(config: &Config) -> Result<(&'static str, Definition)> {
-    let spelled = |&(name, define): &(Name, Definition)| name.spell(config.format()).map(|name| (name, define));
-    let mut known: Vec<_> = REGISTRY.iter().filter_map(spelled).collect();
+pub fn find(config: &Config) -> Result<Architecture> {
+    let decoders = REGISTRY.iter().map(|&(name, define)| (name, define, &[Generator, Encoder][..], true));
+    let all = decoders.chain(OTHERS.iter().map(|&(name, define, kinds)| (Name::folder(name), define, kinds, false)));
+    let spelled = |(name, define, kinds, is_decoder): (Name, _, _, _)| {
+        name.spell(config.format()).map(|name| (name, Architecture { name, define, kinds, is_decoder }))
+    };
+    let mut known: Vec<_> = all.filter_map(spelled).collect();
     known.dedup_by_key(|&mut (name, _)| name);
     let found = config.read(ARCHITECTURE, "a string", |value| {
-        value.as_str().map(|text| known.iter().copied().find(|&(name, _)| name == text))
+        value.as_str().map(|text| known.iter().find(|(name, _)| *name == text).map(|&(_, found)| found))
     })?;
     found.flatten().ok_or_else(|| {
         let reason = format_args!("the known ones are {}", list(&known));

@@ -143,8 +143,10 @@ impl Qwen {
             rates.mapped("as -exp", |log| -log.exp())
         })?;
         let step_biases = scope.weight(Name::new("dt_bias", "ssm_dt.bias"), &[heads])?;
-        let (states, state) =
-            (scope.extra(Extra::States), scope.recurrent_layer(RecurrentLayer::Matrices { heads, key_dim, value_dim }));
+        let (states, state) = (
+            scope.extra(Extra::States)?,
+            scope.recurrent_layer(RecurrentLayer::Matrices { heads, key_dim, value_dim }),
+        );
         let rule = DeltaRule { input, steps, strengths, step_biases, rates, key_heads, is_tiled, states, state };
 
         let norm = Norm { width: value_dim, is_offset: false, ..self.stack.norm };

@@ -21,8 +21,11 @@ pub fn sigmoid(scope: &Scope, input: ValueId) -> Result<ValueId> {
     scope.push(Op::Unary { function: Unary::Sigmoid, input })
 }
 
+pub fn tanh(scope: &Scope, input: ValueId) -> Result<ValueId> {
+    scope.push(Op::Unary { function: Unary::Tanh, input })
+}
+
 /// `cap * tanh(input / cap)`.
 pub fn soft_capped(scope: &Scope, input: ValueId, cap: f64) -> Result<ValueId> {
-    let input = scaled(scope, input, cap.recip())?;
-    scaled(scope, scope.push(Op::Unary { function: Unary::Tanh, input })?, cap)
+    scaled(scope, tanh(scope, scaled(scope, input, cap.recip())?)?, cap)
 }

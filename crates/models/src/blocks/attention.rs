@@ -1,11 +1,14 @@
-//! Grouped-query attention over the paged KV cache.
+//! The causal, grouped-query attention of a decoder.
 
-use hotshoe_graph::{Extra, KvLayer, Op, PagedAttention, Pool, StateId, StepValues, ValueId};
-use hotshoe_tensor::Result;
+use hotshoe_graph::{
+    Extra, KvLayer, Op, PackedAttention, PackedValues, PagedAttention, Pool, StateId, StepValues, ValueId,
+};
+use hotshoe_tensor::{Result, bail};
 
 use super::{Level, Linear, Matrix, Norm, Rope, RopeStyle, Stack, project};
 use crate::{
     config::Config,
+    draft::Arguments,
     header::Header,
     name::{Format, Name},
     scope::Scope,
@@ -17,7 +20,7 @@ const VALUE_HEAD_DIM: Name = Name::gguf("attention.value_length");
 const PROJECTIONS: [Name; 3] =
     [Name::new("q_proj", "attn_q"), Name::new("k_proj", "attn_k"), Name::new("v_proj", "attn_v")];
 
-const MAX_HEADS: usize = 4096;
+pub(super) const MAX_HEADS: usize = 4096;
 
 /// How the attention of a model is divided into heads.
 #[derive(Clone, Copy, Debug)]
@@ -160,13 +163,23 @@ impl Attention {
         self.rope.as_ref().map_or(Ok(input), |rope| level.rotate(rope, input))
     }
 
-    /// Attends causally. Gives the result, and the layer of the cache that it read.
-    pub fn attend(&self, level: &Level, scope: &Scope, query: ValueId, entries: Entries) -> Result<(ValueId, StateId)> {
-        let (Heads { queries, kv, head_dim }, StepValues { positions, page_starts, page_table, .. }) =
-            (self.heads, scope.step());
+    /// Attends causally. Gives the result, and the entries for a later layer that shares them.
+    pub fn attend(&self, level: &Level, scope: &Scope, query: ValueId, entries: Entries) -> Result<(ValueId, Entries)> {
+        let (Heads { queries, kv, head_dim }, window, scale) = (self.heads, self.window, self.scale as f32);
+        let StepValues { positions, page_starts, page_table, .. } = match (scope.arguments(), entries) {
+            (Arguments::Step(step), _) => step,
+            (Arguments::Packed(PackedValues { spans, .. }), Entries::Own(both))
+                if self.cap.is_none() && !self.has_sinks =>
+            {
+                let reach = [window.map(|window| window - 1), Some(0)];
+                let op = PackedAttention { query, entries: both, spans, head_dim, scale, reach, bias: None };
+                return Ok((scope.push(Op::PackedAttention(op))?, entries));
+            }
+            _ => bail!(Unsupported, "a model with attention sinks or capped scores is no Encoder"),
+        };
         let context = self.rope.as_ref().map_or(level.context(), |rope| rope.context(level.context()));
-        let (pool, page_table) = match self.window.is_some_and(|window| window < context) {
-            true => (Pool::Window, scope.extra(Extra::WindowTable)),
+        let (pool, page_table) = match window.is_some_and(|window| window < context) {
+            true => (Pool::Window, scope.extra(Extra::WindowTable)?),
             false => (Pool::Full, page_table),
         };
         let (entries, state) = match entries {
@@ -175,10 +188,21 @@ impl Attention {
         };
         let sinks =
             self.has_sinks.then(|| scope.weight(Name::new("sinks", "attn_sinks.weight"), &[queries])).transpose()?;
-        let (window, scale, cap) = (self.window, self.scale as f32, self.cap.map(|cap| cap as f32));
-        let op =
-            PagedAttention { query, entries, positions, page_starts, page_table, state, scale, window, cap, sinks };
-        Ok((scope.push(Op::PagedAttention(op))?, state))
+        let (cap, bias) = (self.cap.map(|cap| cap as f32), None);
+        let op = PagedAttention {
+            query,
+            entries,
+            positions,
+            page_starts,
+            page_table,
+            state,
+            scale,
+            window,
+            cap,
+            sinks,
+            bias,
+        };
+        Ok((scope.push(Op::PagedAttention(op))?, Entries::Stored(state)))
     }
 
     /// Projects what was attended back to the model's width, and adds `residual`.

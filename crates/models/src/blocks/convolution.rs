@@ -10,5 +10,5 @@ use crate::scope::Scope;
 pub fn causal_conv(scope: &Scope, input: ValueId, channels: usize, taps: usize) -> Result<ValueId> {
     let state = scope.recurrent_layer(RecurrentLayer::History { rows: taps - 1, channels });
     let taps = scope.declare(scope.squeezed(WEIGHT, &[channels, taps])?.transposed())?;
-    scope.push(Op::CausalConv(CausalConv { input, taps, states: scope.extra(Extra::States), state }))
+    scope.push(Op::CausalConv(CausalConv { input, taps, states: scope.extra(Extra::States)?, state }))
 }

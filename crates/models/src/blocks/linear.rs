@@ -1,6 +1,6 @@
 //! Linear layers, and the parts of those that a checkpoint stores as one.
 
-use hotshoe_graph::{Op, Projection, ValueId};
+use hotshoe_graph::{Activation, Op, Projection, ValueId};
 use hotshoe_tensor::Result;
 
 use super::{BIAS, WEIGHT};
@@ -57,6 +57,12 @@ impl Linear {
     pub fn apply(self, scope: &Scope, input: ValueId, residual: Option<ValueId>) -> Result<ValueId> {
         let projections = vec![self.open(scope)?.declare()?];
         scope.push(Op::MatMul { input, projections, residual, activation: None })
+    }
+
+    /// `activation` of the layer applied to `input`.
+    pub fn activated(self, scope: &Scope, input: ValueId, activation: Activation) -> Result<ValueId> {
+        let projections = vec![self.open(scope)?.declare()?];
+        scope.push(Op::MatMul { input, projections, residual: None, activation: Some(activation) })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The gated MLP.
+//! The MLP, with a gate and without.
 
 use hotshoe_graph::{Activation, Op, ValueId};
 use hotshoe_tensor::Result;
@@ -45,10 +45,32 @@ impl Mlp {
     }
 }
 
+/// `down(activation(up(input)))`.
+#[derive(Clone, Copy, Debug)]
+pub struct FeedForward {
+    pub up: Linear,
+    pub activation: Activation,
+    /// Of the up and the down projection.
+    pub names: [Name; 2],
+}
+
+impl FeedForward {
+    pub fn apply(self, scope: &Scope, input: ValueId, residual: Option<ValueId>) -> Result<ValueId> {
+        let hidden = self.up.activated(&scope.at(self.names[0]), input, self.activation)?;
+        self.up.reversed().apply(&scope.at(self.names[1]), hidden, residual)
+    }
+}
+
 /// The activation that the config names, if it names one.
 pub fn read_activation(config: &Config, name: Name) -> Result<Option<Activation>> {
-    use Activation::{Gelu, GeluTanh, Silu};
-    let known =
-        [("silu", Silu), ("swish", Silu), ("gelu_pytorch_tanh", GeluTanh), ("gelu_new", GeluTanh), ("gelu", Gelu)];
+    use Activation::{Gelu, GeluTanh, Relu, Silu};
+    let known = [
+        ("silu", Silu),
+        ("swish", Silu),
+        ("gelu_pytorch_tanh", GeluTanh),
+        ("gelu_new", GeluTanh),
+        ("gelu", Gelu),
+        ("relu", Relu),
+    ];
     config.choice(name, &known)
 }

@@ -124,10 +124,10 @@ impl Rope {
 
     /// The rotations of the step's tokens.
     pub fn table(&self, root: &Scope) -> Result<ValueId> {
-        let (positions, amplitude) = (root.step().positions, self.amplitude as f32);
+        let (positions, amplitude) = (root.tokens().positions, self.amplitude as f32);
         let frequencies = root.constant(self.frequencies(root, false)?)?;
         let other = match self.long_after(root) {
-            Some(_) => Some([root.extra(Extra::IsLong), root.constant(self.frequencies(root, true)?)?]),
+            Some(_) => Some([root.extra(Extra::IsLong)?, root.constant(self.frequencies(root, true)?)?]),
             None => None,
         };
         root.push(Op::RopeTable { positions, frequencies, amplitude, other })

@@ -17,7 +17,7 @@ const BIDIRECTIONAL: Name = Name::folder("use_bidirectional_attention");
 /// The last blocks of a GGUF may only guess further tokens.
 const GUESSING_BLOCKS: Name = Name::gguf("nextn_predict_layers");
 
-const MAX_DEPTH: usize = 4096;
+pub const MAX_DEPTH: usize = 4096;
 
 /// The sizes of a decoder.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,7 @@ impl Stack {
             [(CAUSAL, config.boolean(CAUSAL)? == Some(false)), (BIDIRECTIONAL, sees_ahead == Some(true))]
         {
             if is_refused {
-                return Err(config.unsupported(name, "only a causal model can generate text"));
+                return Err(config.unsupported(name, "this family runs only with causal attention"));
             }
         }
         let (width, blocks) = (
@@ -123,15 +123,14 @@ impl<'a> Body<'a> {
         (0..self.stack.depth).try_fold(input, |x, number| block(&level(number), x))
     }
 
-    /// The model whose head reads `normed`, which has the rows whose logits are wanted.
+    /// The model whose head reads `normed`, which has the rows that are wanted. As an encoder it has no head.
     pub fn finish(&self, normed: ValueId) -> Result<Defined> {
         let (tables, stated) = (self.tables.borrow(), self.stack.context);
+        let result = if self.scope.is_packed() { normed } else { self.matrices.logits(&self.scope, normed)? };
+        let context = tables.iter().map(|(rope, _)| rope.context(stated)).fold(stated, usize::max);
         Ok(Defined {
-            logits: self.matrices.logits(&self.scope, normed)?,
-            context: tables.iter().map(|(rope, _)| rope.context(stated)).fold(stated, usize::max),
             long_after: tables.iter().find_map(|(rope, _)| rope.long_after(&self.scope)),
-            tolerates_float16: true,
-            describe: None,
+            ..Defined::new(result, context)
         })
     }
 }
@@ -144,7 +143,7 @@ impl Level<'_> {
 
     /// In the last level, the rows whose logits are wanted: once its tokens have met, the others affect nothing.
     pub fn keep(&self, input: ValueId) -> Result<ValueId> {
-        let (rows, is_last) = (self.scope.step().logit_rows, self.number + 1 == self.body.stack.depth);
+        let (rows, is_last) = (self.scope.tokens().rows, self.number + 1 == self.body.stack.depth);
         if is_last { self.scope.push(Op::GatherRows { input, rows }) } else { Ok(input) }
     }
 

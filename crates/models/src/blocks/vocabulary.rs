@@ -68,6 +68,10 @@ impl Vocabulary {
             (self.body(root).at(self.embedding), root.first_of(&[HEAD, Name::new("language_model.lm_head", "output")]));
         let borrowed = embedding.stored_in(&head);
         let (embedding, head) = match (embedding.has(WEIGHT), head.has(WEIGHT)) {
+            (true, _) if root.is_packed() => {
+                head.ignore();
+                (&embedding, &embedding)
+            }
             (_, false) if self.tied || root.format() == Format::Gguf => (&embedding, &embedding),
             (false, true) if self.tied => (&borrowed, &borrowed),
             // A stored head that differs wins over the flag. One that is equal need not be held twice.
@@ -92,7 +96,7 @@ impl Vocabulary {
 impl Matrices {
     /// The embeddings of the step's tokens.
     pub fn embed(&self, scope: &Scope) -> Result<ValueId> {
-        scope.push(Op::Embedding { table: self.embedding, ids: scope.step().tokens })
+        scope.push(Op::Embedding { table: self.embedding, ids: scope.tokens().ids })
     }
 
     pub fn logits(&self, scope: &Scope, input: ValueId) -> Result<ValueId> {
@@ -110,7 +114,8 @@ pub fn has_row_per_token(key: &str) -> bool {
         .any(|name| key.ends_with(&spell(Format::Folder, name)) || key == spell(Format::Gguf, name))
 }
 
-fn is_copy(head: &Scope, embedding: &Scope) -> Result<bool> {
+/// Whether two matrices hold the same values. Both count as used.
+pub fn is_copy(head: &Scope, embedding: &Scope) -> Result<bool> {
     let (matrices, answer) = ((head.take(WEIGHT)?, embedding.take(WEIGHT)?), head.head_copy());
     answer.is_found.set((answer.is_known)() || are_equal(matrices)?);
     Ok(answer.is_found.get())

@@ -36,8 +36,19 @@ impl Shape {
             draft.builder.kv_layer(KvLayer { kv_heads: self.kv_heads, head_dim: self.head_dim, pool: Pool::Full });
         let (scale, window) = (1.0 / (self.head_dim as f32).sqrt(), self.window);
         let (entries, cap, sinks) = (Some([key, value]), None, None);
-        let op =
-            PagedAttention { query, entries, positions, page_starts, page_table, state, scale, window, cap, sinks };
+        let op = PagedAttention {
+            query,
+            entries,
+            positions,
+            page_starts,
+            page_table,
+            state,
+            scale,
+            window,
+            cap,
+            sinks,
+            bias: None,
+        };
         let result = draft.builder.push(Op::PagedAttention(op)).unwrap();
         draft.finish(&[result])
     }
@@ -141,6 +152,7 @@ fn caps_sinks_and_shared_entries_match_in_a_pool_of_windows() {
             window,
             cap,
             sinks: None,
+            bias: None,
         };
         let sinks = Some(draft.weight(vector(&random.floats(kv_heads * group, 6.0))));
         let both = [capped, PagedAttention { entries: None, cap: None, sinks, ..capped }];

@@ -66,8 +66,19 @@ fn layer() -> Case {
     let [query, key] = [query, key]
         .map(|input| builder.push(Op::Rope { input, table, head_dim: 32, pairing: RopePairing::Halves }).unwrap());
     let (entries, (window, cap, sinks)) = (Some([key, value]), Default::default());
-    let op =
-        PagedAttention { query, entries, positions, page_starts, page_table, state, scale: 0.2, window, cap, sinks };
+    let op = PagedAttention {
+        query,
+        entries,
+        positions,
+        page_starts,
+        page_table,
+        state,
+        scale: 0.2,
+        window,
+        cap,
+        sinks,
+        bias: None,
+    };
     let left = builder.push(Op::PagedAttention(op)).unwrap();
     let right = builder.push(Op::RmsNorm { input: left, scale, epsilon: 1e-5 }).unwrap();
     let input = builder.push(Op::Binary { function: Binary::Add, left, right }).unwrap();
@@ -211,8 +222,19 @@ fn a_step_with_experts_slots_and_both_pools_is_one_submission_that_binds_nothing
         let (page_table, sinks) = (draft.indices(), Some(draft.weight(vector(&[2.0f32, -1.0]))));
         let state = draft.builder.kv_layer(KvLayer { kv_heads: 2, head_dim: 32, pool });
         let (query, entries, scale, cap) = (rows, Some([input, input]), 0.5, Some(3.0));
-        let op =
-            PagedAttention { query, entries, positions, page_starts, page_table, state, scale, window, cap, sinks };
+        let op = PagedAttention {
+            query,
+            entries,
+            positions,
+            page_starts,
+            page_table,
+            state,
+            scale,
+            window,
+            cap,
+            sinks,
+            bias: None,
+        };
         rows = draft.builder.push(Op::PagedAttention(op)).unwrap();
     }
     let [chosen, weights] =

@@ -9,6 +9,7 @@ mod gpu;
 mod harness;
 mod low_rank;
 mod matmul;
+mod packed;
 mod recurrent;
 mod rows;
 mod sample;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{Activations, Backend};
 
-/// What a [`Generator`](crate::Generator) runs, and on what.
+/// What a model runs as, and on what.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Info {
@@ -28,9 +28,9 @@ pub struct Info {
     pub isa: &'static str,
     /// The most threads that a step uses.
     pub threads: usize,
-    /// The most tokens in a prompt and its reply together.
+    /// The most tokens in a prompt and its reply together; in an encoder-decoder's reply; or in an encoder's text.
     pub context: usize,
-    /// The width of the logits. It may exceed the tokenizer's size.
+    /// The token ids that the model knows, and the width of its logits. It may exceed the tokenizer's size.
     pub vocabulary: usize,
     /// What the weight cache did for this load: `hit`, `built` or `off`.
     pub cache: &'static str,
