@@ -131,6 +131,10 @@ impl Decoder {
                     (stream.decoded, stream.rate) = (stream.decoded + frames as u64, block.rate);
                     return Ok(true);
                 }
+                // A codec does not change in the middle of a stream.
+                Err(Fault::Unsupported(why)) if stream.decoded > 0 => {
+                    damage = damage.or(Some(explain(Fault::DecodeError(why), &stream.place())));
+                }
                 Err(fault) => damage = damage.or(Some(explain(fault, &stream.place()))),
             }
         }

@@ -1,4 +1,4 @@
-//! Audio decoding and log-mel features.
+//! Audio decoding, log-mel features, and the alignment of text with them.
 //!
 //! An [`Audio`] names a recording, and a [`Spectrogram`] gives its features a window at a time. Between them the sound
 //! flows in small blocks, so memory does not grow with its length:
@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod alignment;
 mod audio;
 mod decode;
 mod mel;
@@ -16,6 +17,7 @@ mod resample;
 mod signal;
 mod spectrogram;
 
+pub use alignment::Attention;
 pub use audio::{Audio, check};
 pub use signal::Signal;
 pub use spectrogram::Spectrogram;

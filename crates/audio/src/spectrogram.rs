@@ -84,4 +84,9 @@ impl Spectrogram {
         window.resize(self.window_frames * bands, 0.0);
         Ok(window)
     }
+
+    /// Whether nothing in the last window rises above the floor.
+    pub fn is_blank(&self) -> bool {
+        self.power.iter().take(self.window_frames * self.bands).all(|&power| power <= self.floor)
+    }
 }

@@ -43,11 +43,15 @@ mod prompt;
 mod resolve;
 mod tensor;
 mod tokenizer;
+#[cfg(feature = "audio")]
+mod transcriber;
 
 pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
 pub use encoder::{Classification, EmbedOptions, Embeddings, Encoder, Passage};
 pub use generator::{Generator, Session};
+#[cfg(feature = "audio")]
+pub use hotshoe_audio::Audio;
 pub use hotshoe_engine::{
     Chunk, Completion, FinishReason, GenerateOptions, Prefix, Stats, Stream, TokenLogprobs, Usage,
 };
@@ -75,3 +79,5 @@ pub use prompt::Prompt;
 pub use resolve::Resolve;
 pub use tensor::{RawParts, Tensor};
 pub use tokenizer::Tokenizer;
+#[cfg(feature = "audio")]
+pub use transcriber::{AudioProgress, Segment, Segments, Task, TranscribeOptions, Transcriber, Transcript, Word};

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// The parts of an open model.
+#[cfg_attr(not(feature = "audio"), expect(dead_code))]
 pub(crate) struct Loaded {
     pub engine: Arc<Engine>,
     /// Or the reason why the model has none.
@@ -29,14 +30,13 @@ pub(crate) struct Loaded {
 
 /// The sizes of a model that hears.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "audio"), expect(dead_code))]
 pub(crate) struct SpeechShape {
     /// Of the spectrogram of one window.
     pub bands: usize,
     pub frames: usize,
     /// What the encoder makes of those.
     pub positions: usize,
-    /// The most tokens that the decoder holds.
-    pub target_context: usize,
 }
 
 /// Opens `model`, and the draft model if the settings name one.
@@ -103,12 +103,7 @@ fn load_alone(
     let (Ready { context, tokenizer, info, .. }, mut defaults) = (ready, definition.generation.clone());
     defaults.end_tokens.extend(tokenizer.iter().flat_map(Tokenizer::end_tokens));
     let speech = limits.source.and_then(|SourceLimits { context, spectrogram, .. }| {
-        spectrogram.map(|[frames, bands]| SpeechShape {
-            bands,
-            frames,
-            positions: context,
-            target_context: limits.context,
-        })
+        spectrogram.map(|[frames, bands]| SpeechShape { bands, frames, positions: context })
     });
     let folder = if let Files::Folder(folder) = &files { Some(folder.clone()) } else { None };
     let base = Base::new(definition.targets.clone(), files, settings.mmap);
