@@ -4,6 +4,7 @@ use std::{
     error::Error as _,
     fmt::{Display, Write},
     thread,
+    time::{Duration, Instant},
 };
 
 use hotshoe_tensor::{Error, Result, ensure, error};
@@ -21,6 +22,8 @@ const FUEL_PER_INPUT_BYTE: u64 = 32;
 /// Many templates look through the whole conversation for each message.
 const FUEL_PER_MESSAGE_PAIR: u64 = 32;
 const MAX_FUEL: u64 = 100_000_000;
+/// Far more than a unit takes, so that the clock stops only the work that fuel does not count.
+const NANOSECONDS_PER_FUEL: u64 = 2000;
 
 /// The compiler recurses along a chain of operators, which can be as long as the source.
 const BASE_STACK_BYTES: usize = 16 << 20;
@@ -61,7 +64,9 @@ impl Template {
         let messages = ("messages", messages.iter().map(python::from_json_object).collect());
         let variables = variables.iter().map(|(name, value)| (name.as_str(), python::from_json(value)));
         let variables = Value::from_pairs(variables.chain([messages]));
-        let text = environment(fuel).and_then(|environment| program::run(environment, &self.source, variables));
+        let deadline = Instant::now() + Duration::from_nanos(fuel * NANOSECONDS_PER_FUEL);
+        let text =
+            environment(fuel).and_then(|environment| program::run(environment, &self.source, variables, deadline));
         text.map_err(|error| self.explain(&error))
     }
 
@@ -118,6 +123,10 @@ fn raise_exception(reason: &Value) -> Result<Value, minijinja::Error> {
 }
 
 fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+    const MAX_FORMAT_BYTES: usize = 1024;
+    if format.len() > MAX_FORMAT_BYTES {
+        return Err(python::invalid(format!("the format of strftime_now may have at most {MAX_FORMAT_BYTES} bytes")));
+    }
     let mut text = String::new();
     write!(text, "{}", chrono::Local::now().format(format))
         .map_err(|_| python::invalid(format!("strftime_now cannot use the format {format:?}")))?;

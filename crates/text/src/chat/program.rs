@@ -2,12 +2,13 @@
 //!
 //! The engine's fuel counts the slots of a list, not what is in them. Sixty rounds of `x = [x, x]` are therefore
 //! almost free, and printing `x` then never ends. So every list or dict that a template makes goes through
-//! [`snapshot`], which charges for all that it holds.
+//! [`snapshot`], which charges for all that it holds. Nor does fuel count the bytes that a comparison or an index
+//! reads, so the amended code also looks at the clock.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use minijinja::{
-    AutoEscape, Environment, Error, State, Value, functions,
+    AutoEscape, Environment, Error, ErrorKind, State, Value, functions,
     machinery::{self, Instruction, Instructions, Token},
     value::{Object, ObjectRepr, Tuple, ValueKind},
 };
@@ -21,12 +22,25 @@ const CONCATENATE: &str = "<concatenate>";
 const ESCAPE_OPERANDS: &str = "<escape operands>";
 const ITEMS: &str = "<items>";
 const MARK_SAFE: &str = "<mark safe>";
+const CHECK_CLOCK: &str = "<check clock>";
+
+/// The clock is read in each round of a loop and each call of a macro, and after this many instructions in a row.
+const CLOCK_INTERVAL: usize = 32;
 
 /// Filters that give back no more than they were given. Templates use them on the whole conversation in loops.
 const SELECTING_FILTERS: [&str; 8] =
     ["select", "reject", "selectattr", "rejectattr", "list", "first", "last", "default"];
 
-pub(super) fn run(mut environment: Environment<'static>, source: &str, variables: Value) -> Result<String, Error> {
+pub(super) fn run(
+    mut environment: Environment<'static>,
+    source: &str,
+    variables: Value,
+    deadline: Instant,
+) -> Result<String, Error> {
+    environment.add_function(CHECK_CLOCK, move || match Instant::now() < deadline {
+        true => Ok(()),
+        false => Err(Error::from(ErrorKind::OutOfFuel)),
+    });
     environment.add_function(SNAPSHOT, |state: &State, value: &Value| snapshot(state, value, 0));
     environment.add_function(SNAPSHOT_NAMESPACE, |state: &State, value: &Value| {
         functions::namespace(Some(snapshot(state, value, 0)?.into()))
@@ -74,7 +88,12 @@ fn amend<'a>(original: &Instructions<'a>) -> Instructions<'a> {
     use Instruction::*;
     let instructions = || (0..).map_while(|index| original.get(index));
     let has_markup = instructions().any(|instruction| matches!(instruction, ApplyFilter("safe" | "e" | "escape", ..)));
-    let groups: Vec<_> = instructions().map(|instruction| replacement(instruction, has_markup)).collect();
+    let group = |(index, instruction): (usize, &Instruction<'a>)| {
+        let is_due = matches!(instruction, Iterate(_) | Return) || index % CLOCK_INTERVAL == CLOCK_INTERVAL - 1;
+        let check = is_due.then_some([CallFunction(CHECK_CLOCK, Some(0)), DiscardTop]);
+        Vec::from_iter(check.into_iter().flatten().chain(replacement(instruction, has_markup)))
+    };
+    let groups: Vec<_> = instructions().enumerate().map(group).collect();
     let mut new_index = vec![0];
     new_index.extend(groups.iter().scan(0, |end, group| {
         *end += group.len() as u32;
@@ -184,4 +203,21 @@ fn snapshot(state: &State, value: &Value, depth: usize) -> Result<Value, Error> 
 /// The engine presents a macro as a dict, and keeps its type private.
 fn is_macro(value: &Value) -> bool {
     value.as_object().is_some_and(|object| object.type_name().ends_with("::Macro"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn every_way_to_run_long_ends_at_the_deadline() {
+        let straight = "{{ a == b }}".repeat(CLOCK_INTERVAL);
+        for source in ["{% for a in 'a' %}{% endfor %}", "{% macro f() %}{% endmacro %}{{ f() }}", &straight] {
+            let run_until = |deadline| run(Environment::new(), source, Value::UNDEFINED, deadline);
+            assert!(run_until(Instant::now() + Duration::from_secs(3600)).is_ok());
+            assert_eq!(run_until(Instant::now()).unwrap_err().kind(), ErrorKind::OutOfFuel);
+        }
+    }
 }

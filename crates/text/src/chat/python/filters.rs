@@ -1,4 +1,4 @@
-//! The filters of Jinja that `minijinja` has with other results.
+//! The filters of Jinja that `minijinja` has with other results, or at too low a price.
 
 use minijinja::{
     Error, State, Value,
@@ -36,6 +36,22 @@ pub(super) fn indentation(width: &Value) -> Result<String, Error> {
         (_, Some(width @ ..=MAX_INDENT)) => Ok(" ".repeat(width.max(0) as usize)),
         _ => Err(invalid(format!("an indent must be a string or at most {MAX_INDENT}"))),
     }
+}
+
+/// `format(*args)`. The engine charges for widths, but not for an argument that is named many times.
+pub(super) fn format(state: &mut State, format: &Value, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let fields = format.as_str().map_or(0, |format| format.matches('%').count());
+    pay_for_fields(state, fields, 0, &Rest(arguments.0.clone()).into_values())?;
+    minijinja::filters::format(state, format, arguments)
+}
+
+/// Pays in advance for `fields` that are each padded to `width` and hold the longest of the `arguments`.
+pub(super) fn pay_for_fields(state: &State, fields: usize, width: u64, arguments: &[Value]) -> Result<(), Error> {
+    let mut longest = 0;
+    for argument in arguments {
+        longest = longest.max(repr::str(state, argument)?.len() as u64);
+    }
+    state.consume_fuel((fields as u64).saturating_mul(longest.saturating_add(width)) / 64)
 }
 
 /// `indent(width=4, first=False, blank=False)`

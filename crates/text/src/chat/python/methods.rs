@@ -1,12 +1,15 @@
 //! The methods of Python's strings and lists that `minijinja-contrib` lacks, or has only in part.
 
+use std::collections::BTreeSet;
+
 use minijinja::{
     Error, ErrorKind, State, Value,
+    formatting::{self, FormatStyle},
     value::{Kwargs, Tuple, ValueKind, from_args},
 };
 use minijinja_contrib::pycompat;
 
-use super::invalid;
+use super::{filters::pay_for_fields, invalid};
 
 pub(super) fn call(state: &mut State, value: &Value, method: &str, arguments: &[Value]) -> Result<Value, Error> {
     let result = match (value.as_str(), value.kind(), method) {
@@ -34,15 +37,19 @@ pub(super) fn strip<'a>(text: &'a str, characters: Option<&str>) -> &'a str {
 
 /// Tells what `strip` removes: the given characters, or else what Python counts as white space.
 fn stripped(characters: Option<&str>) -> impl Fn(char) -> bool {
-    move |character| match characters {
-        Some(characters) => characters.contains(character),
+    let characters = characters.map(|characters| BTreeSet::from_iter(characters.chars()));
+    move |character| match &characters {
+        Some(characters) => characters.contains(&character),
         None => character.is_whitespace() || ('\x1C'..='\x1F').contains(&character),
     }
 }
 
 fn string_method(state: &State, text: &str, method: &str, arguments: &[Value]) -> Result<Value, Error> {
     state.consume_fuel(text.len() as u64 / 64)?;
-    let characters = || from_args::<(Option<&str>,)>(arguments).map(|(characters,)| characters);
+    let characters = || {
+        let (characters,): (Option<&str>,) = from_args(arguments)?;
+        state.consume_fuel(characters.map_or(0, str::len) as u64).map(|()| characters)
+    };
     let part = || from_args::<(&str,)>(arguments).map(|(part,)| part);
     Ok(match method {
         "strip" => strip(text, characters()?).into(),
@@ -53,6 +60,14 @@ fn string_method(state: &State, text: &str, method: &str, arguments: &[Value]) -
         "index" => {
             let start = text.find(part()?).ok_or_else(|| invalid("index: the text is not in the string".into()))?;
             text[..start].chars().count().into()
+        }
+        "format" => {
+            let fields = || text.split('{').skip(1).map(|rest| rest.split('}').next().unwrap_or(rest));
+            let numbers = fields().filter_map(|field| field.split_once(':')).flat_map(|(_, style)| {
+                style.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok())
+            });
+            pay_for_fields(state, fields().count(), numbers.max().unwrap_or(0), arguments)?;
+            formatting::format(FormatStyle::StrFormat, text, arguments)?.into()
         }
         "partition" | "rpartition" => {
             let separator = part()?;

@@ -22,8 +22,10 @@ pub(super) fn install(environment: &mut Environment) {
     environment.set_unknown_method_callback(methods::call);
     environment.add_filter("string", |state: &State, value: &Value| repr::str(state, value));
     environment.add_filter("trim", |state: &State, value: &Value, characters: Option<&str>| {
+        state.consume_fuel(characters.map_or(0, str::len) as u64)?;
         Ok(methods::strip(&repr::str(state, value)?, characters).to_owned())
     });
+    environment.add_filter("format", filters::format);
     environment.add_filter("indent", filters::indent);
     environment.add_filter("join", filters::join);
     environment.add_filter("tojson", json::tojson);

@@ -133,11 +133,12 @@ impl Segmenter {
         for (start, first) in text.char_indices() {
             let so_far = best[start].map_or(0.0, |(score, _)| score);
             let first_end = start + first.len_utf8();
-            for end in first_end..=text.len().min(start + self.longest_piece).max(first_end) {
+            let ends = first_end..=first_end.max(start + self.longest_piece);
+            for (end, best) in ends.zip(&mut best[first_end..]) {
                 let known = text.get(start..end).and_then(|piece| self.scores.get(piece).copied());
                 let Some(score) = known.or((end == first_end).then_some(self.unknown_score)) else { continue };
-                if best[end].is_none_or(|(other, _)| so_far + score > other) {
-                    best[end] = Some((so_far + score, start));
+                if best.is_none_or(|(other, _)| so_far + score > other) {
+                    *best = Some((so_far + score, start));
                 }
             }
         }
