@@ -92,6 +92,21 @@ def test_marian_decodes(tmp_path, separate, clean_up):
     assert_same_decoding(ours, theirs, [False, True] if separate else [True])
 
 
+def test_a_streamed_translation_is_decoded_as_in_transformers(tmp_path):
+    ours, theirs = marian(tmp_path, config={"clean_up_tokenization_spaces": True})
+    sizes = {"d_model": 32, "vocab_size": ours.vocabulary_size, "max_position_embeddings": 64}
+    for side in ["encoder", "decoder"]:
+        sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 32}
+    config = transformers.MarianConfig(pad_token_id=2, decoder_start_token_id=2, **sizes)
+    transformers.MarianMTModel(config).save_pretrained(tmp_path)
+    favoured = dict.fromkeys(theirs.convert_tokens_to_ids(["▁", ".", "'", "s"]), 4.0)
+    with hs.Generator(tmp_path) as generator:
+        for seed in range(50):
+            chunks = list(generator.stream("hello", max_tokens=12, temperature=1, seed=seed, logit_bias=favoured))
+            wanted = theirs.decode(chunks[-1].completion.token_ids, skip_special_tokens=True)
+            assert "".join(chunk.text for chunk in chunks) == chunks[-1].completion.text == wanted
+
+
 def test_marian_names_the_wanted_language_in_the_source(tmp_path):
     ours, theirs = marian(tmp_path)
     assert ours.languages == ["fra", "cmn_Hans"]
