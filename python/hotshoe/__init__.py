@@ -1,6 +1,10 @@
-"""Runs language models inside your process, from the files that you already have. Start with `Generator`."""
+"""Runs models inside your process, from the files that you already have.
+
+Start with `Generator`, `Encoder` or `Transcriber`.
+"""
 
 from . import _awaiting
+from ._classification import Classification
 from ._completion import Chunk, Completion, TokenLogprobs, ToolCall, Usage
 from ._device import Device, DeviceInfo
 from ._dtype import DType
@@ -26,6 +30,7 @@ from ._errors import (
 from ._hotshoe import (
     Buffer,
     Context,
+    Encoder,
     FileHandle,
     Function,
     Generator,
@@ -58,6 +63,7 @@ __all__ = [
     "BufferUsage",
     "CacheWarning",
     "Chunk",
+    "Classification",
     "CompileOptions",
     "Completion",
     "Context",
@@ -65,6 +71,7 @@ __all__ = [
     "Device",
     "DeviceInfo",
     "Driver",
+    "Encoder",
     "Error",
     "ExportError",
     "FallbackWarning",

@@ -20,6 +20,7 @@ from typing import (
 
 from typing_extensions import disjoint_base
 
+from ._classification import Classification
 from ._completion import Chunk, Completion
 from ._device import Device, DeviceInfo
 from ._dtype import DType
@@ -28,6 +29,7 @@ from ._settings import GpuSettings, Settings
 from ._stats import Stats
 
 __all__ = [
+    "Encoder",
     "Generator",
     "LoadedModel",
     "Session",
@@ -77,6 +79,7 @@ _Spans: TypeAlias = Iterable[tuple[str, SupportsIndex, SupportsIndex, SupportsIn
 _Arrays: TypeAlias = Sequence[object] | Mapping[str, object]
 _Parameters: TypeAlias = ParameterIndex | ParameterProvider | str | os.PathLike[str]
 _Prompt: TypeAlias = str | _TokenIds | _Objects
+_Passage: TypeAlias = str | Sequence[str] | _TokenIds
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -187,6 +190,42 @@ class Generator(LoadedModel):
     def load_adapter(self, name: str, path: str | os.PathLike[str], *, revision: str | None = None) -> None: ...
     def unload_adapter(self, name: str) -> None: ...
     def logits(self, token_ids: _TokenIds, *, adapter: str | None = None) -> Tensor: ...
+
+@final
+class Encoder(LoadedModel):
+    def __new__(
+        cls,
+        model: _Model,
+        *,
+        revision: str | None = None,
+        settings: Settings | None = None,
+        **keywords: Unpack[_SettingKeywords],
+    ) -> Self: ...
+    def embed(
+        self,
+        texts: Iterable[_Passage],
+        prompt_name: str | None = None,
+        truncate: bool = False,
+        *,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+    ) -> Tensor: ...
+    def submit(
+        self,
+        texts: Iterable[_Passage],
+        prompt_name: str | None = None,
+        truncate: bool = False,
+        *,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+    ) -> Invocation[Tensor]: ...
+    def rerank(self, query: str, documents: Iterable[str], truncate: bool = False) -> list[float]: ...
+    def classify(self, texts: Iterable[_Passage], truncate: bool = False) -> list[Classification]: ...
+    def forward(self, token_ids: Iterable[_TokenIds]) -> list[Tensor]: ...
+    @property
+    def labels(self) -> list[str]: ...
+    @property
+    def width(self) -> int: ...
 
 @final
 class Session:

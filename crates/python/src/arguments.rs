@@ -11,6 +11,9 @@ use pyo3::{
 
 use crate::error::{Raise, wrong_type, wrong_value};
 
+/// An argument that may be `None`.
+pub type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
 /// A value with the name that the caller knows it by.
 #[derive(Clone, Copy)]
 pub struct Argument<'a, 'py> {

@@ -5,6 +5,7 @@
 mod arguments;
 mod callbacks;
 mod completion;
+mod encoder;
 mod error;
 mod generator;
 mod interrupt;
@@ -32,6 +33,7 @@ mod _hotshoe {
 
     #[pymodule_export]
     use crate::{
+        encoder::Encoder,
         generator::Generator,
         loaded::LoadedModel,
         session::Session,

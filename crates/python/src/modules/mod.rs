@@ -20,9 +20,7 @@ pub use module::Module;
 use pyo3::{PyClass, prelude::*};
 pub use results::Results;
 
-use crate::arguments::Argument;
-
-type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+use crate::arguments::{Argument, Optional};
 
 /// An argument that must be of one of our classes.
 fn instance_of<'a, 'py, T: PyClass>(argument: Argument<'a, 'py>) -> PyResult<&'a Bound<'py, T>> {
