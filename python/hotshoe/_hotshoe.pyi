@@ -108,6 +108,9 @@ class _SettingKeywords(TypedDict, total=False):
 
 class _ScoreOptions(TypedDict, total=False):
     adapter: str | None
+    target_prefix: str | _TokenIds | None
+    source_language: str | None
+    target_language: str | None
     tools: _Objects | None
     add_generation_prompt: bool | None
     chat_template: str | None

@@ -7,7 +7,9 @@ use std::{
 };
 
 use clap::Args;
-use hotshoe::{Completion, FinishReason, GenerateOptions, Generator, Message, Prompt, Result, Stream, TokenLogprobs};
+use hotshoe::{
+    Completion, FinishReason, GenerateOptions, Generator, Message, Prefix, Prompt, Result, Stream, TokenLogprobs,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,6 +21,7 @@ use crate::{
 
 /// Far more than any context holds, and little enough that a wrong file is refused at once.
 const MAX_PROMPT_BYTES: usize = 16 << 20;
+const TRANSLATION: &str = "Encoder-decoders";
 
 #[derive(Args)]
 pub struct Run {
@@ -42,6 +45,15 @@ pub struct Run {
     logprobs: Option<usize>,
     #[command(flatten)]
     options: OptionFlags,
+    /// Make the reply start with this text
+    #[arg(long, help_heading = TRANSLATION, value_name = "TEXT", allow_hyphen_values = true)]
+    target_prefix: Option<String>,
+    /// The prompt's language, as a multilingual model spells it: en, eng_Latn
+    #[arg(long, help_heading = TRANSLATION, value_name = "CODE")]
+    source_language: Option<String>,
+    /// The reply's language, likewise
+    #[arg(long, help_heading = TRANSLATION, value_name = "CODE")]
+    target_language: Option<String>,
 }
 
 #[derive(Args)]
@@ -63,6 +75,9 @@ impl Run {
     pub fn run(self) -> Outcome {
         let mut options = self.options.options()?;
         options.logprobs = self.logprobs;
+        options.target_prefix = self.target_prefix.clone().map(Prefix::Text);
+        options.source_language.clone_from(&self.source_language);
+        options.target_language.clone_from(&self.target_language);
         let text = self.read_prompt()?;
         let generator = self.model.load()?;
         self.adapter.apply(&generator, &mut options)?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use hotshoe::{ChatOptions, GenerateOptions, ToolChoice};
+use hotshoe::{ChatOptions, GenerateOptions, Prefix, ToolChoice};
 use pyo3::{
     prelude::*,
     types::{PyDict, PyMapping, PyString},
@@ -37,6 +37,9 @@ const OPTIONS: &[&str] = &[
     "grammar",
     "adapter",
     "truncate",
+    "target_prefix",
+    "source_language",
+    "target_language",
     "tools",
     "tool_choice",
     "parallel_tool_calls",
@@ -45,7 +48,16 @@ const OPTIONS: &[&str] = &[
     "template_args",
 ];
 
-const SCORE_OPTIONS: &[&str] = &["adapter", "tools", "add_generation_prompt", "chat_template", "template_args"];
+const SCORE_OPTIONS: &[&str] = &[
+    "adapter",
+    "target_prefix",
+    "source_language",
+    "target_language",
+    "tools",
+    "add_generation_prompt",
+    "chat_template",
+    "template_args",
+];
 
 pub fn generate_options(keywords: Option<&Bound<PyDict>>) -> PyResult<GenerateOptions> {
     read_options(keywords, OPTIONS)
@@ -85,6 +97,9 @@ fn read_options(keywords: Option<&Bound<PyDict>>, known: &[&str]) -> PyResult<Ge
             "grammar" => options.grammar = Some(option.text()?),
             "adapter" => options.adapter = Some(option.text()?),
             "truncate" => options.truncate = option.flag()?,
+            "target_prefix" => options.target_prefix = Some(target_prefix(option)?),
+            "source_language" => options.source_language = Some(option.text()?),
+            "target_language" => options.target_language = Some(option.text()?),
             _ => options.chat = with_chat_option(mem::take(&mut options.chat), option)?,
         }
         Ok(())
@@ -111,6 +126,13 @@ fn json_schema(option: Argument) -> PyResult<String> {
         Argument::new(option.name, &option.value.call_method0("model_json_schema")?).json()
     } else {
         option.json()
+    }
+}
+
+fn target_prefix(option: Argument) -> PyResult<Prefix> {
+    match option.value.is_instance_of::<PyString>() {
+        true => option.text().map(Prefix::Text),
+        false => option.each("a str or a list of token ids", |id| id.count()).map(Prefix::Tokens),
     }
 }
 

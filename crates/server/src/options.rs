@@ -1,6 +1,6 @@
 //! The fields that chat and text completions share.
 
-use hotshoe::GenerateOptions;
+use hotshoe::{GenerateOptions, Prefix};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -80,6 +80,9 @@ pub fn take_options(fields: &mut Fields) -> Outcome<GenerateOptions> {
     options.regex = fields.take("regex")?;
     options.grammar = fields.take("grammar")?;
     options.truncate = fields.flag("truncate")?;
+    options.target_prefix = fields.take("target_prefix")?.map(Prefix::Text);
+    options.source_language = fields.take("source_language")?;
+    options.target_language = fields.take("target_language")?;
     options.json_schema = fields.object("response_format")?.map(json_schema).transpose()?.flatten();
     Ok(options)
 }
