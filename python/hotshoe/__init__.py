@@ -45,6 +45,7 @@ from ._hotshoe import (
     Stream,
     Tensor,
     Tokenizer,
+    Transcriber,
     create_io_parameters_module,
     devices,
     load_npy,
@@ -54,10 +55,12 @@ from ._hotshoe import __version__ as __version__
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature, TensorSpec
 from ._settings import CompileOptions, GpuSettings, Settings
 from ._stats import Stats
+from ._transcript import AudioProgress, Segment, Transcript, Word
 
 __all__ = [
     "AbortedError",
     "ArgumentTypeError",
+    "AudioProgress",
     "Buffer",
     "BufferPlacement",
     "BufferUsage",
@@ -96,6 +99,7 @@ __all__ = [
     "PermissionDeniedError",
     "Policy",
     "Results",
+    "Segment",
     "Session",
     "Settings",
     "Signature",
@@ -107,9 +111,12 @@ __all__ = [
     "TokenLogprobs",
     "Tokenizer",
     "ToolCall",
+    "Transcriber",
+    "Transcript",
     "UnavailableError",
     "UnsupportedError",
     "Usage",
+    "Word",
     "create_io_parameters_module",
     "devices",
     "load_npy",

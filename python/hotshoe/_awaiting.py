@@ -9,7 +9,6 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from ._completion import Chunk
 from ._hotshoe import Invocation, Stream
 
 if TYPE_CHECKING:
@@ -57,19 +56,19 @@ def throw(self: Invocation[Any], error: BaseException | type[BaseException], /) 
         raise
 
 
-def __aiter__(self: Stream) -> Stream:
+def __aiter__(self: Stream[_T]) -> Stream[_T]:
     return self
 
 
-async def __anext__(self: Stream) -> Chunk:
-    """The next chunk. Cancelling the wait for it cancels the request."""
+async def __anext__(self: Stream[_T]) -> _T:
+    """The next item. Cancelling the wait for it cancels the request."""
     import asyncio
 
     while True:
         woken, wake = _signal()
-        is_ready, chunk = self._poll(wake)
-        if chunk is not None:
-            return chunk
+        is_ready, item = self._poll(wake)
+        if item is not None:
+            return item
         if is_ready:
             raise StopAsyncIteration
         try:

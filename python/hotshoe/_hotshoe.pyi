@@ -12,13 +12,12 @@ from typing import (
     SupportsIndex,
     TypeAlias,
     TypedDict,
-    TypeVar,
     Unpack,
     final,
     overload,
 )
 
-from typing_extensions import disjoint_base
+from typing_extensions import TypeVar, disjoint_base
 
 from ._classification import Classification
 from ._completion import Chunk, Completion
@@ -27,6 +26,7 @@ from ._dtype import DType
 from ._modules import BufferPlacement, BufferUsage, Driver, ParameterSpec, Policy, Signature
 from ._settings import GpuSettings, Settings
 from ._stats import Stats
+from ._transcript import AudioProgress, Segment, Transcript
 
 __all__ = [
     "Encoder",
@@ -39,6 +39,8 @@ __all__ = [
     "Stream",
     "Tensor",
     "Tokenizer",
+    "Transcriber",
+    "write_subtitles",
     "devices",
     "load_npy",
     "save_npy",
@@ -80,8 +82,12 @@ _Arrays: TypeAlias = Sequence[object] | Mapping[str, object]
 _Parameters: TypeAlias = ParameterIndex | ParameterProvider | str | os.PathLike[str]
 _Prompt: TypeAlias = str | _TokenIds | _Objects
 _Passage: TypeAlias = str | Sequence[str] | _TokenIds
+# A path, a file's bytes, a binary file object, or any array of float samples.
+_Audio: TypeAlias = object
+_Progress: TypeAlias = Callable[[AudioProgress], object] | None
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
+_Item_co = TypeVar("_Item_co", covariant=True, default=Chunk)
 
 class _SettingKeywords(TypedDict, total=False):
     backend: str
@@ -142,6 +148,24 @@ class _Options(_ScoreOptions, total=False):
     parallel_tool_calls: bool | None
     truncate: bool | None
 
+class _DecodingOptions(TypedDict, total=False):
+    timestamps: bool | None
+    temperature: float | Sequence[float] | None
+    best_of: int | None
+    compression_ratio_threshold: float | None
+    logprob_threshold: float | None
+    no_speech_threshold: float | None
+    condition_on_previous_text: bool | None
+    seed: int | None
+
+class _SpeechOptions(_DecodingOptions, total=False):
+    sample_rate: int | None
+    language: str | None
+    task: str | None
+    beam_size: int | None
+    prompt: str | None
+    word_timestamps: bool | None
+
 class _Info(TypedDict):
     architecture: str
     weights: str
@@ -183,7 +207,7 @@ class Generator(LoadedModel):
     ) -> Self: ...
     def generate(self, prompt: _Prompt, **options: Unpack[_Options]) -> Completion: ...
     def chat(self, messages: _Objects, **options: Unpack[_Options]) -> Completion: ...
-    def stream(self, prompt: _Prompt, **options: Unpack[_Options]) -> Stream: ...
+    def stream(self, prompt: _Prompt, **options: Unpack[_Options]) -> Stream[Chunk]: ...
     def generate_batch(self, prompts: Iterable[_Prompt], **options: Unpack[_Options]) -> list[Completion]: ...
     def submit(self, prompt: _Prompt, **options: Unpack[_Options]) -> Invocation[Completion]: ...
     def score(
@@ -231,6 +255,37 @@ class Encoder(LoadedModel):
     def width(self) -> int: ...
 
 @final
+class Transcriber(LoadedModel):
+    def __new__(
+        cls,
+        model: _Model,
+        *,
+        revision: str | None = None,
+        settings: Settings | None = None,
+        **keywords: Unpack[_SettingKeywords],
+    ) -> Self: ...
+    def transcribe(
+        self,
+        audio: _Audio,
+        sample_rate: int = 16000,
+        language: str | None = None,
+        task: str = "transcribe",
+        beam_size: int = 5,
+        prompt: str | None = None,
+        word_timestamps: bool = False,
+        *,
+        progress: _Progress = None,
+        **options: Unpack[_DecodingOptions],
+    ) -> Transcript: ...
+    def transcribe_batch(
+        self, audios: Iterable[_Audio], *, progress: _Progress = None, **options: Unpack[_SpeechOptions]
+    ) -> list[Transcript]: ...
+    def stream(self, audio: _Audio, **options: Unpack[_SpeechOptions]) -> Stream[Segment]: ...
+    def submit(self, audio: _Audio, **options: Unpack[_SpeechOptions]) -> Invocation[Transcript]: ...
+    @property
+    def languages(self) -> list[str]: ...
+
+@final
 class Session:
     def prefill(self, prompt: _Prompt) -> None: ...
     def decode(self, **options: Unpack[_Options]) -> Completion: ...
@@ -242,12 +297,15 @@ class Session:
     def token_ids(self) -> list[int]: ...
 
 @final
-class Stream:
+class Stream(Generic[_Item_co]):
+    def __class_getitem__(cls, item: Any, /) -> GenericAlias: ...
     def __iter__(self) -> Self: ...
-    def __next__(self) -> Chunk: ...
+    def __next__(self) -> _Item_co: ...
     def __aiter__(self) -> Self: ...
-    async def __anext__(self) -> Chunk: ...
-    def _poll(self, callback: Callable[[], object]) -> tuple[bool, Chunk | None]: ...
+    async def __anext__(self) -> _Item_co: ...
+    @property
+    def invocation(self) -> Invocation[Any]: ...
+    def _poll(self, callback: Callable[[], object]) -> tuple[bool, _Item_co | None]: ...
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(
@@ -551,3 +609,4 @@ def resolve_settings(base: Settings, model: _Model, revision: str | None) -> dic
 def check_gpu_settings(values: dict[str, Any]) -> None: ...
 def normalize_settings(values: dict[str, Any]) -> dict[str, Any]: ...
 def run_command(arguments: Sequence[str]) -> int: ...
+def write_subtitles(cues: Sequence[tuple[float, float, str]], as_vtt: bool) -> str: ...

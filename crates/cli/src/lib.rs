@@ -31,7 +31,7 @@ use clap::Parser;
 use hotshoe::{Error, ErrorKind};
 
 use crate::output::Failure;
-pub use crate::progress::ProgressDisplay;
+pub use crate::progress::{AudioDisplay, ProgressDisplay};
 
 /// Runs language models and ONNX graphs from the files that you already have.
 #[derive(Parser)]

@@ -1,8 +1,11 @@
 //! Progress bars. They draw on stderr, and only if it is a terminal.
 
-use std::cell::RefCell;
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    collections::HashMap,
+};
 
-use hotshoe::{Progress, Stage};
+use hotshoe::{AudioProgress, Progress, Stage};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Shows a model being downloaded, loaded or converted, a part at a time. Dropping it leaves nothing on the screen.
@@ -37,6 +40,34 @@ impl ProgressDisplay {
     /// Removes what is shown.
     pub fn clear(&self) {
         self.0.take();
+    }
+}
+
+/// Shows the seconds that are transcribed, of all audios that have begun. Dropping it leaves nothing on the screen.
+#[derive(Default)]
+pub struct AudioDisplay {
+    bar: OnceCell<ProgressBar>,
+    latest: RefCell<HashMap<usize, AudioProgress>>,
+    /// The seconds done and in all, summed over `latest`.
+    sums: Cell<(f64, f64)>,
+}
+
+impl AudioDisplay {
+    /// A single window has no progress to show.
+    const LEAST_SECONDS: f64 = 30.0;
+
+    /// Draws the sums, with `now` in place of that audio's last report.
+    pub fn show(&self, now: AudioProgress) {
+        let (before, (done, total)) =
+            (self.latest.borrow_mut().insert(now.index, now).unwrap_or_default(), self.sums.get());
+        let (done, total) = (done + now.seconds - before.seconds, total + now.duration - before.duration);
+        self.sums.set((done, total));
+        if total > Self::LEAST_SECONDS {
+            self.bar.get_or_init(|| bar("Transcribing {wide_bar} {pos}/{len} s {eta}")).update(|state| {
+                state.set_len(total as u64);
+                state.set_pos(done as u64);
+            });
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     modules::Invocation,
     options::{generate_options, score_options},
     session::Session,
-    stream::Stream,
+    stream::{Source, Stream},
     tensor::Tensor,
 };
 
@@ -58,7 +58,7 @@ impl Generator {
     #[pyo3(signature = (prompt, **options))]
     fn stream(&self, py: Python, prompt: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Stream> {
         let (prompt, options) = (Argument::new("prompt", prompt).prompt()?, generate_options(options)?);
-        detached(py, || self.0.stream(prompt, &options)).map(Stream::new)
+        Stream::new(py, Source::Reply(detached(py, || self.0.stream(prompt, &options))?))
     }
 
     /// The completion of each text, list of token ids or conversation, in order. All are checked before any runs.

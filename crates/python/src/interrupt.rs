@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 thread_local! {
     /// When to look for signals next. Python delivers them to its main thread alone, so elsewhere this is `None`.
     static NEXT_CHECK: Cell<Option<Instant>> = const { Cell::new(None) };
-    /// What a signal handler raised, while the Rust code that it interrupted returns.
+    /// What a signal handler or a callback raised, while the Rust code that it interrupted returns.
     static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
@@ -35,9 +35,14 @@ pub fn check() -> Result<()> {
     if NEXT_CHECK.get().is_none_or(|next| Instant::now() < next) {
         return Ok(());
     }
-    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+    let checked = visit(|py| py.check_signals());
     NEXT_CHECK.set(Some(Instant::now() + INTERVAL));
-    let Some(raised) = raised else { return Ok(()) };
+    checked
+}
+
+/// Runs Python code in the midst of [`detached`] work, on its thread. What that raises, the whole call raises.
+pub fn visit(code: impl FnOnce(Python) -> PyResult<()>) -> Result<()> {
+    let Some(Err(raised)) = Python::try_attach(code) else { return Ok(()) };
     RAISED.set(Some(raised));
-    Err(Error::new(ErrorKind::Aborted, "interrupted by a signal"))
+    Err(Error::new(ErrorKind::Aborted, "interrupted by an exception"))
 }

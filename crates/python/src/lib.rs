@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+mod audio;
 mod callbacks;
 mod completion;
 mod encoder;
@@ -21,6 +22,8 @@ mod stream;
 mod tensor;
 mod threads;
 mod tokenizer;
+mod transcriber;
+mod transcript;
 mod warnings;
 
 use pyo3::prelude::*;
@@ -41,6 +44,8 @@ mod _hotshoe {
         stream::Stream,
         tensor::Tensor,
         tokenizer::Tokenizer,
+        transcriber::Transcriber,
+        transcript::write_subtitles,
     };
 
     #[pymodule_export]
@@ -76,4 +81,9 @@ mod _hotshoe {
 /// One of the package's classes that are written in Python.
 fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("hotshoe")?.getattr(name)
+}
+
+/// `class[item]`, for annotations.
+fn generic_alias<'py>(class: &Bound<'py, PyAny>, item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    class.py().import("types")?.getattr("GenericAlias")?.call1((class, item))
 }

@@ -41,7 +41,7 @@ macro_rules! handles {
     };
 }
 
-handles!(hotshoe::Generator, hotshoe::Encoder);
+handles!(hotshoe::Generator, hotshoe::Encoder, hotshoe::Transcriber);
 
 /// A model that is ready to run. Threads and tasks may share it, and their requests run together.
 #[pyclass(module = "hotshoe._hotshoe", subclass, frozen, weakref)]

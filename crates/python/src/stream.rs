@@ -8,32 +8,73 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use hotshoe::{Chunk, Completion, Invocation, Result};
-use pyo3::prelude::*;
+use hotshoe::{Chunk, Result, Segment, Segments};
+use pyo3::{prelude::*, types::PyType};
 
-use crate::{callbacks::Callback, completion::chunk, interrupt::detached};
+use crate::{
+    callbacks::Callback,
+    completion::{chunk, completion},
+    interrupt::detached,
+    modules::Invocation,
+    transcript::{segment, transcript},
+};
 
-/// An iterator over the chunks of a reply, for `for` or `async for`. The request runs whether or not it is read.
+/// An iterator over the chunks of a reply or the segments of a transcript, for `for` or `async for`. The request runs
+/// whether or not it is read.
 #[pyclass(module = "hotshoe", frozen)]
 pub struct Stream {
     /// Waited for only without the GIL, since its holder takes the GIL to look for signals.
-    stream: Mutex<Option<hotshoe::Stream>>,
-    request: Invocation<Completion>,
+    stream: Mutex<Option<Source>>,
+    /// The request, whose result is the whole completion or transcript.
+    #[pyo3(get)]
+    invocation: Py<Invocation>,
     closed: AtomicBool,
 }
 
-type Next = Option<Result<Chunk>>;
+pub enum Source {
+    Reply(hotshoe::Stream),
+    Speech(Segments),
+}
+
+enum Item {
+    Chunk(Box<Chunk>),
+    Segment(Segment),
+}
+
+type Next = Option<Result<Item>>;
+
+impl Source {
+    /// Without a context to wake, it waits.
+    fn next(&mut self, context: Option<&mut Context>) -> Poll<Next> {
+        match self {
+            Self::Reply(chunks) => (context.map(|context| chunks.poll_next(context)))
+                .unwrap_or_else(|| Poll::Ready(chunks.next()))
+                .map_ok(|chunk| Item::Chunk(chunk.into())),
+            Self::Speech(segments) => (context.map(|context| segments.poll_next(context)))
+                .unwrap_or_else(|| Poll::Ready(segments.next()))
+                .map_ok(Item::Segment),
+        }
+    }
+}
 
 impl Stream {
-    pub fn new(stream: hotshoe::Stream) -> Self {
-        Self { request: stream.invocation(), stream: Mutex::new(Some(stream)), closed: AtomicBool::new(false) }
+    pub fn new(py: Python, source: Source) -> PyResult<Self> {
+        let invocation = match &source {
+            Source::Reply(chunks) => Invocation::of_request(chunks.invocation(), "a generator", completion),
+            Source::Speech(segments) => Invocation::of_request(segments.invocation(), "a transcriber", transcript),
+        };
+        Ok(Self {
+            invocation: Py::new(py, invocation)?,
+            stream: Mutex::new(Some(source)),
+            closed: AtomicBool::new(false),
+        })
     }
 
     /// What `read` gets from the stream. One that is closed, even meanwhile, has ended.
     fn read<'py>(
         &self,
         py: Python<'py>,
-        read: impl FnOnce(&mut hotshoe::Stream) -> Poll<Next> + Send,
+        read: impl FnOnce(&mut Source) -> Poll<Next> + Send,
     ) -> PyResult<Poll<Option<Bound<'py, PyAny>>>> {
         let next = detached(py, || {
             let mut stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
@@ -41,7 +82,9 @@ impl Stream {
             Ok(next.unwrap_or(Poll::Ready(None))?)
         })?;
         match next {
-            Poll::Ready(next) => next.map(|next| chunk(py, next)).transpose().map(Poll::Ready),
+            Poll::Ready(Some(Item::Chunk(next))) => Ok(Poll::Ready(Some(chunk(py, *next)?))),
+            Poll::Ready(Some(Item::Segment(next))) => Ok(Poll::Ready(Some(segment(py, next)?))),
+            Poll::Ready(None) => Ok(Poll::Ready(None)),
             Poll::Pending => Ok(Poll::Pending),
         }
     }
@@ -54,18 +97,18 @@ impl Stream {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let next = self.read(py, |stream| Poll::Ready(stream.next()))?;
+        let next = self.read(py, |stream| stream.next(None))?;
         Ok(if let Poll::Ready(next) = next { next } else { None })
     }
 
-    /// Whether there is an answer yet, and the next chunk unless it has ended. If not, `callback` is called on another
+    /// Whether there is an answer yet, and the next item unless it has ended. If not, `callback` is called on another
     /// thread when there is.
     fn _poll<'py>(&self, py: Python<'py>, callback: Py<PyAny>) -> PyResult<(bool, Option<Bound<'py, PyAny>>)> {
         let waker = Waker::from(Callback::new(py, callback)?);
         // Once the interpreter is exiting, no other thread may call back.
         let next = self.read(py, |stream| match crate::threads::is_exiting() {
-            true => Poll::Ready(stream.next()),
-            false => stream.poll_next(&mut Context::from_waker(&waker)),
+            true => stream.next(None),
+            false => stream.next(Some(&mut Context::from_waker(&waker))),
         })?;
         Ok(if let Poll::Ready(next) = next { (true, next) } else { (false, None) })
     }
@@ -73,8 +116,15 @@ impl Stream {
     /// Cancels the request, as dropping the stream does.
     fn close(&self, py: Python) {
         self.closed.store(true, Ordering::Relaxed);
-        self.request.abort();
+        self.invocation.get().inner.abort();
         py.detach(|| self.stream.try_lock().map(|mut stream| *stream = None).is_ok());
+    }
+
+    /// Lets an annotation say what it gives, as in `Stream[Segment]`.
+    #[classmethod]
+    #[pyo3(signature = (item, /))]
+    fn __class_getitem__<'py>(class: &Bound<'py, PyType>, item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        crate::generic_alias(class, item)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {

@@ -129,7 +129,7 @@ impl Invocation {
     #[classmethod]
     #[pyo3(signature = (item, /))]
     fn __class_getitem__<'py>(class: &Bound<'py, PyType>, item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        class.py().import("types")?.getattr("GenericAlias")?.call1((class, item))
+        crate::generic_alias(class, item)
     }
 
     /// The same as `abort`. A coroutine's other methods are in `_awaiting.py`.
