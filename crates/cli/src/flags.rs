@@ -11,7 +11,8 @@ use clap::{
     builder::{BoolishValueParser, OsStringValueParser, PossibleValuesParser, TypedValueParser},
 };
 use hotshoe::{
-    Activations, Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Result, Settings, Weights,
+    Activations, Backend, ChatOptions, Error, GenerateOptions, Generator, KvCacheType, Model, Progress, Result,
+    Settings, Weights,
 };
 
 use crate::{ProgressDisplay, gpu_flags::GpuFlags, input::text_or_file, output::remark};
@@ -153,13 +154,17 @@ impl ModelFlags {
     }
 
     pub fn load(&self) -> Result<Generator> {
-        self.load_other(self.model())
+        self.open(self.model(), Generator::load_with_progress)
     }
 
-    /// Loads any model with these settings.
-    pub fn load_other(&self, model: Model) -> Result<Generator> {
+    /// Runs `load` on any model with these settings, and shows its progress.
+    pub fn open<T>(
+        &self,
+        model: Model,
+        load: impl FnOnce(Model, &Settings, &dyn Fn(Progress) -> Result<()>) -> Result<T>,
+    ) -> Result<T> {
         let display = ProgressDisplay::default();
-        Generator::load_with_progress(model, &self.settings(), &|progress| {
+        load(model, &self.settings(), &|progress| {
             display.show(progress);
             Ok(())
         })

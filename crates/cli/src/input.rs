@@ -1,8 +1,10 @@
 //! Text from a file or stdin, the same with or without a byte-order mark and with either line ending.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{self, Read},
+    mem,
     path::{Path, PathBuf},
 };
 
@@ -10,6 +12,8 @@ use hotshoe::{Error, ErrorKind, Result};
 
 const BLOCK_BYTES: u64 = 1 << 16;
 const MAX_FLAG_BYTES: usize = 1 << 20;
+/// Far more than any context holds, and little enough that a wrong file is refused at once.
+pub const MAX_TEXT_BYTES: usize = 16 << 20;
 
 pub struct TextReader {
     name: PathBuf,
@@ -57,6 +61,53 @@ impl TextReader {
     }
 }
 
+/// Reads a text as lines, without their endings. An empty one counts.
+pub struct LineReader {
+    reader: TextReader,
+    lines: VecDeque<String>,
+    /// The start of the line after those, unless the text has ended.
+    unfinished: Option<String>,
+}
+
+impl LineReader {
+    /// No path, or `-`, is stdin.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        TextReader::open(path).map(Self::new)
+    }
+
+    fn new(reader: TextReader) -> Self {
+        Self { reader, lines: VecDeque::new(), unfinished: Some(String::new()) }
+    }
+
+    pub fn name(&self) -> &Path {
+        self.reader.name()
+    }
+
+    /// The next `count` lines, or those that are left.
+    pub fn read(&mut self, count: usize) -> Result<Vec<String>> {
+        while let Some(mut line) = self.unfinished.take_if(|_| self.lines.len() < count) {
+            let mut block = String::new();
+            let more = self.reader.read_block(&mut block)?;
+            for piece in block.split_inclusive('\n') {
+                line += piece;
+                if line.len() > MAX_TEXT_BYTES {
+                    let message = format!("{} has a line of over {MAX_TEXT_BYTES} bytes", self.name().display());
+                    return Err(Error::new(ErrorKind::InvalidArgument, message));
+                }
+                if piece.ends_with('\n') {
+                    line.pop();
+                    self.lines.push_back(mem::take(&mut line));
+                }
+            }
+            match more {
+                true => self.unfinished = Some(line),
+                false => self.lines.extend(Some(line).filter(|last| !last.is_empty())),
+            }
+        }
+        Ok(self.lines.drain(..count.min(self.lines.len())).collect())
+    }
+}
+
 /// The value of a flag, or the text of the file that it names after an `@`.
 pub fn text_or_file(value: &str) -> Result<String> {
     let Some(path) = value.strip_prefix('@').map(Path::new) else { return Ok(value.to_owned()) };
@@ -85,6 +136,17 @@ mod tests {
         for padding in BLOCK_BYTES as usize - 20..=BLOCK_BYTES as usize {
             let clean = "a".repeat(padding) + "\n🦀\u{feff}é\r.\n";
             assert!(read(format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap() == clean, "{padding}");
+        }
+    }
+
+    #[test]
+    fn lines_are_the_same_however_many_are_read_at_a_time() {
+        let lines = Vec::from_iter((1..900).map(|number| "é".repeat(number * number % 500)));
+        for (count, ending, last) in [(1, "\n", ""), (7, "\r\n", "\r\n"), (5000, "\n", "\n")] {
+            let text = io::Cursor::new(lines.join(ending) + last);
+            let mut reader = LineReader::new(TextReader::new(Path::new("t"), text));
+            assert!(lines.chunks(count).all(|wanted| reader.read(count).unwrap() == wanted), "{count}");
+            assert!(reader.read(count).unwrap().is_empty());
         }
     }
 

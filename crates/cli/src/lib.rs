@@ -9,6 +9,7 @@ mod chat;
 mod completions;
 mod convert;
 mod devices;
+mod embed;
 mod explain;
 mod flags;
 mod function;
@@ -33,7 +34,7 @@ use hotshoe::{Error, ErrorKind};
 use crate::output::Failure;
 pub use crate::progress::{AudioDisplay, ProgressDisplay};
 
-/// Runs language models and ONNX graphs from the files that you already have.
+/// Runs text models, speech models and ONNX graphs from the files that you already have.
 #[derive(Parser)]
 #[command(name = "hotshoe", version, arg_required_else_help = true)]
 enum Command {
@@ -41,6 +42,8 @@ enum Command {
     Run(run::Run),
     /// Hold a conversation
     Chat(chat::Chat),
+    /// Turn texts into vectors
+    Embed(embed::Embed),
     /// Serve models over OpenAI's HTTP API
     Serve(serve::Serve),
     /// Measure the speed of reading prompts and of generating
@@ -75,6 +78,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = catch_panic(|| match command {
         Command::Run(run) => run.run(),
         Command::Chat(chat) => chat.run(),
+        Command::Embed(embed) => embed.run(),
         Command::Serve(serve) => serve.run(),
         Command::Bench(bench) => bench.run(),
         Command::Perplexity(perplexity) => perplexity.run(),

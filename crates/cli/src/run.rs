@@ -14,13 +14,11 @@ use serde_json::{Value, json};
 
 use crate::{
     flags::{ModelFlags, OptionFlags},
-    input::TextReader,
+    input::{MAX_TEXT_BYTES, TextReader},
     invalid,
     output::{Outcome, aside, remark, write, write_line},
 };
 
-/// Far more than any context holds, and little enough that a wrong file is refused at once.
-const MAX_PROMPT_BYTES: usize = 16 << 20;
 const TRANSLATION: &str = "Encoder-decoders";
 
 #[derive(Args)]
@@ -104,12 +102,12 @@ impl Run {
             remark("Type the prompt, then Ctrl-D on a line of its own.");
         }
         let (mut reader, mut text) = (TextReader::open(self.file.as_deref())?, String::new());
-        while reader.read_block(&mut text)? && text.len() <= MAX_PROMPT_BYTES {}
+        while reader.read_block(&mut text)? && text.len() <= MAX_TEXT_BYTES {}
         let name = reader.name().display();
         match text.strip_suffix('\n').unwrap_or(&text) {
             "" => Err(invalid(format!("{name} is empty; give the prompt there or as an argument"))),
-            _ if text.len() > MAX_PROMPT_BYTES => {
-                Err(invalid(format!("{name} holds over {MAX_PROMPT_BYTES} bytes, which is the most that a prompt may")))
+            _ if text.len() > MAX_TEXT_BYTES => {
+                Err(invalid(format!("{name} holds over {MAX_TEXT_BYTES} bytes, which is the most that a prompt may")))
             }
             prompt => Ok(prompt.into()),
         }

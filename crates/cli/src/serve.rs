@@ -75,7 +75,7 @@ impl Serve {
 
         let mut models = Vec::new();
         for (model, id) in [self.first.model()].into_iter().chain(self.more.iter().map(Into::into)).zip(ids) {
-            let generator = self.first.load_other(model)?;
+            let generator = self.first.open(model, hotshoe::Generator::load_with_progress)?;
             generator.tokenizer().map_err(|error| error.within("a served model needs a tokenizer"))?;
             models.push(ServedModel { base: id.clone(), id, generator, adapter: None });
         }
