@@ -22,6 +22,7 @@ mod progress;
 mod run;
 mod serve;
 mod table;
+mod transcribe;
 
 use std::{
     ffi::OsString,
@@ -44,6 +45,8 @@ enum Command {
     Chat(chat::Chat),
     /// Turn texts into vectors
     Embed(embed::Embed),
+    /// Turn speech into text or subtitles
+    Transcribe(transcribe::Transcribe),
     /// Serve models over OpenAI's HTTP API
     Serve(serve::Serve),
     /// Measure the speed of reading prompts and of generating
@@ -79,6 +82,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => run.run(),
         Command::Chat(chat) => chat.run(),
         Command::Embed(embed) => embed.run(),
+        Command::Transcribe(transcribe) => transcribe.run(),
         Command::Serve(serve) => serve.run(),
         Command::Bench(bench) => bench.run(),
         Command::Perplexity(perplexity) => perplexity.run(),
