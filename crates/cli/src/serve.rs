@@ -10,7 +10,7 @@ use std::{
 
 use clap::Args;
 use hotshoe::Result;
-use hotshoe_server::{Rules, ServedModel, Server};
+use hotshoe_server::{Rules, Runner, ServedModel, Server};
 
 use crate::{flags::ModelFlags, invalid, output::Outcome};
 
@@ -75,12 +75,14 @@ impl Serve {
 
         let mut models = Vec::new();
         for (model, id) in [self.first.model()].into_iter().chain(self.more.iter().map(Into::into)).zip(ids) {
-            let generator = self.first.open(model, hotshoe::Generator::load_with_progress)?;
-            generator.tokenizer().map_err(|error| error.within("a served model needs a tokenizer"))?;
-            models.push(ServedModel { base: id.clone(), id, generator, adapter: None });
+            let runner = self.first.open(model, Runner::load)?;
+            models.push(ServedModel { base: id.clone(), id, runner, adapter: None });
         }
         for (id, path) in &self.adapter {
-            models[0].generator.load_adapter(id, path)?;
+            let Runner::Generator(generator) = &models[0].runner else {
+                return Err(invalid(format!("--adapter is for a text generator, but {} is none", models[0].id)).into());
+            };
+            generator.load_adapter(id, path)?;
             models.push(ServedModel { id: id.clone(), adapter: Some(id.clone()), ..models[0].clone() });
         }
         for (id, place) in aliases {

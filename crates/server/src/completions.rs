@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     failure::Outcome,
-    fields::Fields,
+    fields::{Fields, one_or_many},
     options::take_top_count,
     reply::{Dialect, Written, finite},
 };
@@ -42,7 +42,7 @@ impl Dialect for Completions {
             return Err(fields.refuse("echo", "is not supported together with logprobs").code("unsupported_value"));
         }
 
-        let prompts = read_prompts(fields.require("prompt")?)
+        let prompts = one_or_many(fields.require("prompt")?, Prompt::Text, Prompt::Tokens)
             .ok_or_else(|| fields.refuse("prompt", "must be a string, a list of token ids, or a list of either"))?;
         if prompts.len() > 1 && prompts.len().saturating_mul(each) > MAX_CHOICES {
             let complaint = format_args!("has {} prompts of {each} choices; the limit is {MAX_CHOICES}", prompts.len());
@@ -72,19 +72,6 @@ impl Dialect for Completions {
         Ok(
             json!({"index": index, "text": news.text, "logprobs": logprobs.transpose()?, "finish_reason": finish_reason}),
         )
-    }
-}
-
-fn read_prompts(value: Value) -> Option<Vec<Prompt>> {
-    let one = |value| match value {
-        Value::String(text) => Some(Prompt::Text(text)),
-        ids => serde_json::from_value(ids).ok().map(Prompt::Tokens),
-    };
-    match value {
-        Value::Array(items) if items.first().is_some_and(|first| !first.is_number()) => {
-            items.into_iter().map(one).collect()
-        }
-        value => Some(vec![one(value)?]),
     }
 }
 

@@ -11,8 +11,6 @@ use serde_json::{Value, json};
 
 use crate::reply::json_response;
 
-/// How the engine's refusal of a long prompt starts. Clients look for its code, to shorten the conversation.
-const LONG_PROMPT: &str = "the prompt has ";
 /// The most characters of a message, which may quote the request.
 const MESSAGE_CHARS: usize = 2000;
 
@@ -73,7 +71,7 @@ impl From<Error> for Failure {
         use ErrorKind::*;
         let failure = |status| Self::new(status, error.to_string());
         match error.kind() {
-            InvalidArgument if error.to_string().starts_with(LONG_PROMPT) && error.to_string().contains("context") => {
+            InvalidArgument if is_too_long(&error.to_string()) => {
                 failure(StatusCode::BAD_REQUEST).code("context_length_exceeded")
             }
             InvalidArgument | Malformed | Unsupported | NotFound => failure(StatusCode::BAD_REQUEST),
@@ -96,6 +94,12 @@ impl IntoResponse for Failure {
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
+}
+
+/// Whether this is the refusal of a long prompt or text. Clients look for its code, to shorten what they send.
+fn is_too_long(message: &str) -> bool {
+    message.starts_with("the prompt has ") && message.contains("context")
+        || message.contains(" tokens") && message.contains("truncate")
 }
 
 fn shortened(text: &str) -> String {

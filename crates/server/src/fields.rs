@@ -47,6 +47,18 @@ fn whole(value: &Value) -> Option<i128> {
     exact.or_else(|| value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i128))
 }
 
+/// The items of a string, a list of token ids, or a list of either. An empty list is none of these.
+pub fn one_or_many<T>(value: Value, text: fn(String) -> T, tokens: fn(Vec<u32>) -> T) -> Option<Vec<T>> {
+    let one = |value| match value {
+        Value::String(string) => Some(text(string)),
+        ids => serde_json::from_value(ids).ok().map(tokens),
+    };
+    match value {
+        Value::Array(items) if !items.first()?.is_number() => items.into_iter().map(one).collect(),
+        value => Some(vec![one(value)?]),
+    }
+}
+
 impl Fields {
     pub fn new(object: Map<String, Value>) -> Self {
         Self { prefix: String::new(), left: object }
@@ -65,6 +77,15 @@ impl Fields {
     /// A switch that is off unless it is given.
     pub fn flag(&mut self, name: &str) -> Outcome<bool> {
         self.take(name).map(Option::unwrap_or_default)
+    }
+
+    /// What the named one of `choices` stands for. The first is the default.
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Outcome<T> {
+        let Some(given) = self.take::<String>(name)? else { return Ok(choices[0].1) };
+        choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
+            let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
+            self.refuse(name, format_args!("is {given:?}, but must be one of: {names}")).code("unsupported_value")
+        })
     }
 
     pub fn object(&mut self, name: &str) -> Outcome<Option<Self>> {

@@ -1,7 +1,7 @@
-//! OpenAI's HTTP API over a set of generators.
+//! OpenAI's HTTP API over a set of models.
 //!
-//! One thread moves all bytes. A request is read (`body`), taken apart field by field (`chat`, `completions`), and
-//! handed to its generator (`generation`), whose own thread runs it together with the others.
+//! One thread moves all bytes. A request is read (`body`), taken apart field by field (a module for each route), and
+//! handed to its model (`generation`, `work`), whose own thread runs it together with the others.
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +9,7 @@ mod body;
 mod chat;
 mod completions;
 mod connection;
+mod embeddings;
 mod failure;
 mod fields;
 mod generation;
@@ -17,15 +18,20 @@ mod metrics;
 mod models;
 mod options;
 mod reply;
+mod rerank;
 mod routes;
 mod socket;
+mod work;
 
 use std::{
     io::{self, Write},
     time::Duration,
 };
 
-pub use crate::{listener::Server, models::ServedModel};
+pub use crate::{
+    listener::Server,
+    models::{Runner, ServedModel},
+};
 
 /// What a server asks of its clients.
 #[derive(Clone)]

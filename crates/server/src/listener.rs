@@ -83,7 +83,7 @@ impl Server {
         log(format_args!("stopping once the requests in flight have ended; another signal aborts them"));
         stopping.send_replace(true);
         timeout(app.rules.drain_timeout, select(pin!(stopping.closed()), pin!(signals.next()))).await.ok();
-        app.models.iter().for_each(|model| model.generator.close());
+        app.models.iter().for_each(|model| model.runner.close());
         timeout(LAST_WORDS, stopping.closed()).await.ok();
         Ok(())
     }

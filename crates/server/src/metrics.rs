@@ -22,7 +22,7 @@ pub struct Metrics {
     next_token: HistogramVec,
 }
 
-/// What a request to one generator adds to.
+/// What a request to one model adds to.
 pub struct ModelMetrics {
     pub prompt_tokens: IntCounter,
     pub cached_tokens: IntCounter,
@@ -74,10 +74,10 @@ impl Metrics {
         self.responses.with_label_values(&[route, status.as_str()]).inc();
     }
 
-    /// In Prometheus's text format, with each generator as it is now.
+    /// In Prometheus's text format, with each model as it is now.
     pub fn report(&self, models: &[ServedModel]) -> Result<String> {
-        for ServedModel { base, generator, .. } in models.iter().filter(|model| model.id == model.base) {
-            let stats = generator.stats()?;
+        for ServedModel { base, runner, .. } in models.iter().filter(|model| model.id == model.base) {
+            let stats = runner.stats()?;
             for (gauges, state, count) in [
                 (&self.requests, "running", stats.running),
                 (&self.requests, "waiting", stats.waiting),

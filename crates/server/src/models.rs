@@ -1,7 +1,7 @@
 //! The models that a server offers. A request only ever picks one by its id.
 
 use axum::http::StatusCode;
-use hotshoe::Generator;
+use hotshoe::{Encoder, Generator, Info, Model, ModelKind, Progress, Result, Settings, Stats};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -11,12 +11,57 @@ use crate::failure::{Failure, Outcome};
 pub struct ServedModel {
     /// What requests call it.
     pub id: String,
-    /// The id of the entry that loaded the generator. Entries that share a generator share their metrics under it.
+    /// The id of the entry that loaded the runner. Entries that share a runner share their metrics under it.
     pub base: String,
     /// What runs it.
-    pub generator: Generator,
-    /// One that the generator has loaded.
+    pub runner: Runner,
+    /// One that its generator has loaded.
     pub adapter: Option<String>,
+}
+
+/// A loaded model of any kind. Its requests are refused where they would wait for room in its queue.
+#[derive(Clone)]
+pub enum Runner {
+    /// For chat and text completions.
+    Generator(Generator),
+    /// For embeddings and reranking.
+    Encoder(Encoder),
+}
+
+/// Calls a method that all kinds have.
+macro_rules! on_any {
+    ($runner:expr, $method:ident) => {
+        match $runner {
+            Runner::Generator(model) => model.$method(),
+            Runner::Encoder(model) => model.$method(),
+        }
+    };
+}
+
+impl Runner {
+    /// Opens a model as the kind that its files say it is.
+    pub fn load(model: Model, settings: &Settings, progress: &dyn Fn(Progress) -> Result<()>) -> Result<Self> {
+        let runner = match model.kind(progress)? {
+            ModelKind::Encoder => {
+                Self::Encoder(Encoder::load_with_progress(model, settings, progress)?.refusing_when_full())
+            }
+            _ => Self::Generator(Generator::load_with_progress(model, settings, progress)?.refusing_when_full()),
+        };
+        on_any!(&runner, tokenizer).map_err(|error| error.within("a served model needs a tokenizer"))?;
+        Ok(runner)
+    }
+
+    pub(crate) fn info(&self) -> Info {
+        on_any!(self, info)
+    }
+
+    pub(crate) fn stats(&self) -> Result<Stats> {
+        on_any!(self, stats)
+    }
+
+    pub(crate) fn close(&self) {
+        on_any!(self, close)
+    }
 }
 
 impl ServedModel {
@@ -28,8 +73,29 @@ impl ServedModel {
         })
     }
 
+    pub(crate) fn generator(&self) -> Outcome<&Generator> {
+        if let Runner::Generator(generator) = &self.runner {
+            Ok(generator)
+        } else {
+            Err(self.is_not("a text generator"))
+        }
+    }
+
+    pub(crate) fn encoder(&self) -> Outcome<&Encoder> {
+        if let Runner::Encoder(encoder) = &self.runner { Ok(encoder) } else { Err(self.is_not("an encoder")) }
+    }
+
+    fn is_not(&self, wanted: &str) -> Failure {
+        let (found, routes) = match self.runner {
+            Runner::Generator(_) => ("a text generator", "/v1/chat/completions and /v1/completions"),
+            Runner::Encoder(_) => ("an encoder", "/v1/embeddings and /v1/rerank"),
+        };
+        let complaint = format_args!("{:?} is {found}, for {routes}, but this route needs {wanted}", self.id);
+        Failure::field("model", complaint).code("model_not_supported")
+    }
+
     pub(crate) fn to_json(&self, created: u64) -> Value {
-        let context = self.generator.info().context;
+        let context = self.runner.info().context;
         json!({"id": self.id, "object": "model", "created": created, "owned_by": "hotshoe", "max_model_len": context})
     }
 }

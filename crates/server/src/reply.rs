@@ -15,12 +15,14 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use hotshoe::{Chunk, FinishReason, GenerateOptions, Prompt, TokenLogprobs, Tokenizer, ToolCall};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     failure::{Failure, Outcome},
     fields::Fields,
     generation::Generation,
+    work::aside,
 };
 
 /// What OpenAI reports for a token that cannot be, since JSON has no infinity.
@@ -93,9 +95,7 @@ pub struct Reply<D> {
 
 impl<D: Dialect> Reply<D> {
     pub fn new(dialect: D, generation: Generation, model: &str) -> Self {
-        let random = || RandomState::new().hash_one(());
-        let id = format!("{}-{:016x}{:016x}", D::ID_PREFIX, random(), random());
-        Self { dialect, generation, id, created: unix_time(), model: model.into() }
+        Self { dialect, generation, id: random_id(D::ID_PREFIX), created: unix_time(), model: model.into() }
     }
 
     pub async fn whole(mut self) -> Outcome<Response> {
@@ -103,13 +103,12 @@ impl<D: Dialect> Reply<D> {
         while let Some(chunk) = self.generation.next().await? {
             choices[chunk.index].add(chunk);
         }
-        // With log-probabilities it can be megabytes, which other clients should not wait for.
-        let writing = tokio::task::spawn_blocking(move || {
+        aside(move || {
             let choices = choices.into_iter().enumerate().map(|(index, choice)| self.dialect.whole(index, choice));
             let choices = choices.collect::<Outcome<_>>()?;
             Ok(json_response(&self.envelope(D::OBJECTS[0], choices, Some(self.usage()))))
-        });
-        writing.await.map_err(|_| Failure::bug("a panic while the reply was written"))?
+        })
+        .await
     }
 
     /// The last event is `[DONE]`, or else an error.
@@ -168,8 +167,16 @@ impl<D: Dialect> Reply<D> {
     }
 }
 
-pub fn json_response(value: &Value) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], value.to_string()).into_response()
+pub fn json_response(value: &impl Serialize) -> Response {
+    match serde_json::to_string(value) {
+        Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        Err(why) => Failure::bug(&why.to_string()).into_response(),
+    }
+}
+
+pub fn random_id(prefix: &str) -> String {
+    let random = || RandomState::new().hash_one(());
+    format!("{prefix}-{:016x}{:016x}", random(), random())
 }
 
 pub fn finite(logprob: f32) -> f32 {

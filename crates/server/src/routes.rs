@@ -23,12 +23,16 @@ use crate::{
     Rules, ServedModel, body,
     chat::Chat,
     completions::Completions,
+    embeddings,
     failure::{Failure, Outcome},
+    fields::Fields,
     generation::Generation,
     log,
     metrics::Metrics,
     options::{Delivery, take_options},
     reply::{Dialect, Reply, json_response, unix_time},
+    rerank,
+    work::{Pending, Respond, aside},
 };
 
 const HEALTH: &str = "/health";
@@ -42,8 +46,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(mut models: Vec<ServedModel>, rules: Rules) -> Result<Self> {
-        models.iter_mut().for_each(|model| model.generator = model.generator.refusing_when_full());
+    pub fn new(models: Vec<ServedModel>, rules: Rules) -> Result<Self> {
         Ok(Self { metrics: Metrics::new(&models)?, models, rules, started: unix_time() })
     }
 
@@ -53,6 +56,8 @@ impl App {
         Router::new()
             .route("/v1/chat/completions", post(generate::<Chat>))
             .route("/v1/completions", post(generate::<Completions>))
+            .route("/v1/embeddings", post(|app, body| answer(app, body, embeddings::start)))
+            .route("/v1/rerank", post(|app, body| answer(app, body, rerank::start)))
             .route("/v1/models", get(list_models))
             .route("/v1/models/{*id}", get(describe_model))
             .route(HEALTH, get(async || json_response(&json!({"status": "ok"}))))
@@ -70,6 +75,10 @@ impl App {
             let took = took.map_or(String::new(), |took| format!(" {:.3}s", took.as_secs_f64()));
             log(format_args!("{} {route} {}{took}", unix_time(), status.as_u16()));
         }
+    }
+
+    fn take_model(&self, fields: &mut Fields) -> Outcome<&ServedModel> {
+        ServedModel::find(&self.models, &fields.require::<String>("model")?)
     }
 
     /// Digests are compared, so that the time tells nothing of the key's length either.
@@ -99,21 +108,36 @@ async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Res
 async fn generate<D: Dialect>(State(app): State<Arc<App>>, body: Body) -> Outcome<Response> {
     let bytes = body::read(body, &app.rules).await?;
     let arrival = Instant::now();
-    // Parsing, tokenizing and compiling a grammar take long enough to hold up every other client.
-    let starting = tokio::task::spawn_blocking(move || {
+    let starting = aside(move || {
         let mut fields = body::parse(&bytes)?;
-        let model = ServedModel::find(&app.models, &fields.require::<String>("model")?)?;
+        let model = app.take_model(&mut fields)?;
+        let generator = model.generator()?;
         let (delivery, mut options) = (Delivery::take(&mut fields)?, take_options(&mut fields)?);
         options.adapter.clone_from(&model.adapter);
-        let (dialect, prompts) = D::take(&mut fields, &mut options, model.generator.tokenizer()?)?;
+        let (dialect, prompts) = D::take(&mut fields, &mut options, generator.tokenizer()?)?;
         fields.finish()?;
-        let generation = Generation::start(&model.generator, prompts, &options, app.metrics.of(model), arrival)?;
-        Outcome::Ok((Reply::new(dialect, generation, &model.id), delivery))
+        let generation = Generation::start(generator, prompts, &options, app.metrics.of(model), arrival)?;
+        Ok((Reply::new(dialect, generation, &model.id), delivery))
     });
-    match starting.await.map_err(|_| Failure::bug("a panic while the request was read"))?? {
+    match starting.await? {
         (reply, Delivery::Whole) => reply.whole().await,
         (reply, Delivery::Stream { with_usage }) => Ok(reply.streamed(with_usage)),
     }
+}
+
+async fn answer<R: Respond>(
+    State(app): State<Arc<App>>,
+    body: Body,
+    start: fn(&ServedModel, Fields) -> Outcome<Pending<R>>,
+) -> Outcome<Response> {
+    let bytes = body::read(body, &app.rules).await?;
+    let starting = aside(move || {
+        let mut fields = body::parse(&bytes)?;
+        let model = app.take_model(&mut fields)?;
+        Ok((start(model, fields)?, app.metrics.of(model)))
+    });
+    let (pending, metrics) = starting.await?;
+    pending.response(metrics).await
 }
 
 async fn list_models(State(app): State<Arc<App>>) -> Response {
