@@ -40,9 +40,12 @@ pub struct Serve {
     /// Serve the first model with a LoRA adapter under this id too; may be repeated
     #[arg(long, help_heading = SERVER, value_name = "ID=PATH", value_parser = id_and_path)]
     adapter: Vec<(String, PathBuf)>,
-    /// The most bytes in a request's body
+    /// The most bytes in a request's JSON body
     #[arg(long, help_heading = SERVER, value_name = "BYTES", default_value = "4194304")]
     max_body_bytes: NonZero<usize>,
+    /// The most bytes in a request's body that holds audio
+    #[arg(long, help_heading = SERVER, value_name = "BYTES", default_value = "33554432")]
+    max_audio_bytes: NonZero<usize>,
     /// The most connections at a time
     #[arg(long, help_heading = SERVER, value_name = "N", default_value = "2048")]
     max_connections: NonZero<usize>,
@@ -60,6 +63,7 @@ impl Serve {
         let rules = Rules {
             api_key: self.api_key()?,
             max_body_bytes: self.max_body_bytes.get(),
+            max_audio_bytes: self.max_audio_bytes.get(),
             max_connections: self.max_connections.get(),
             client_timeout: self.client_timeout,
             drain_timeout: self.drain_timeout,

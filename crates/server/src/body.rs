@@ -1,5 +1,7 @@
 //! A request's body, within the limits on its size, its time and its depth.
 
+use std::time::Duration;
+
 use axum::{
     body::{Body, HttpBody},
     http::StatusCode,
@@ -9,7 +11,6 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    Rules,
     failure::{Failure, Outcome},
     fields::Fields,
 };
@@ -19,8 +20,7 @@ const MAX_DEPTH: usize = 64;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A body that states too great a length is refused before any of it is read.
-pub async fn read(body: Body, rules: &Rules) -> Outcome<Vec<u8>> {
-    let most = rules.max_body_bytes;
+pub async fn read(body: Body, most: usize, patience: Duration) -> Outcome<Vec<u8>> {
     let fits = |length: u64| match length <= most as u64 {
         true => Ok(()),
         false => Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request's body is over {most} bytes"))),
@@ -35,7 +35,7 @@ pub async fn read(body: Body, rules: &Rules) -> Outcome<Vec<u8>> {
         }
         Ok(bytes)
     };
-    timeout(rules.client_timeout, reading).await.map_err(|_| Failure::too_slow("body", rules.client_timeout))?
+    timeout(patience, reading).await.map_err(|_| Failure::too_slow("body", patience))?
 }
 
 pub fn parse(bytes: &[u8]) -> Outcome<Fields> {

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod audio;
 mod body;
 mod chat;
 mod completions;
@@ -12,6 +13,7 @@ mod connection;
 mod embeddings;
 mod failure;
 mod fields;
+mod form;
 mod generation;
 mod listener;
 mod metrics;
@@ -38,8 +40,10 @@ pub use crate::{
 pub struct Rules {
     /// The bearer token that every route but `/health` asks for.
     pub api_key: Option<String>,
-    /// The most bytes in a request's body.
+    /// The most bytes in a JSON body.
     pub max_body_bytes: usize,
+    /// The most bytes in a body that holds audio.
+    pub max_audio_bytes: usize,
     /// The most connections at a time.
     pub max_connections: usize,
     /// How long a client may take to send its headers, to send its body, or to take more of a reply.

@@ -3,8 +3,8 @@
 use axum::http::StatusCode;
 use hotshoe::{Error, ErrorKind, Result};
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
-    core::Collector, exponential_buckets,
+    Counter, CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts,
+    Registry, TextEncoder, core::Collector, exponential_buckets,
 };
 
 use crate::ServedModel;
@@ -18,6 +18,7 @@ pub struct Metrics {
     pages: IntGaugeVec,
     preemptions: IntCounterVec,
     tokens: IntCounterVec,
+    audio_seconds: CounterVec,
     first_token: HistogramVec,
     next_token: HistogramVec,
 }
@@ -27,6 +28,7 @@ pub struct ModelMetrics {
     pub prompt_tokens: IntCounter,
     pub cached_tokens: IntCounter,
     pub generated_tokens: IntCounter,
+    pub audio_seconds: Counter,
     pub first_token: Histogram,
     pub next_token: Histogram,
 }
@@ -53,6 +55,10 @@ impl Metrics {
             pages: states("kv_pages", "KV pages that are used, cached for reuse, or free.")?,
             preemptions: counters("preemptions_total", "Sequences that gave up their pages to others.", MODEL)?,
             tokens: counters("tokens_total", "Prompt, cached (of those) and generated tokens.", &["model", "kind"])?,
+            audio_seconds: added(
+                &registry,
+                CounterVec::new(Opts::new("audio_seconds_total", "Audio transcribed."), MODEL),
+            )?,
             first_token: seconds("time_to_first_token_seconds", "From a request's arrival to its first token.", 0.01)?,
             next_token: seconds("time_per_output_token_seconds", "From one token of a reply to its next.", 0.001)?,
             registry,
@@ -65,6 +71,7 @@ impl Metrics {
             prompt_tokens: tokens("prompt"),
             cached_tokens: tokens("cached"),
             generated_tokens: tokens("generated"),
+            audio_seconds: self.audio_seconds.with_label_values(base),
             first_token: self.first_token.with_label_values(base),
             next_token: self.next_token.with_label_values(base),
         }

@@ -1,7 +1,7 @@
 //! The models that a server offers. A request only ever picks one by its id.
 
 use axum::http::StatusCode;
-use hotshoe::{Encoder, Generator, Info, Model, ModelKind, Progress, Result, Settings, Stats};
+use hotshoe::{Encoder, Generator, Info, Model, ModelKind, Progress, Result, Settings, Stats, Transcriber};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -26,6 +26,8 @@ pub enum Runner {
     Generator(Generator),
     /// For embeddings and reranking.
     Encoder(Encoder),
+    /// For audio.
+    Transcriber(Transcriber),
 }
 
 /// Calls a method that all kinds have.
@@ -34,6 +36,7 @@ macro_rules! on_any {
         match $runner {
             Runner::Generator(model) => model.$method(),
             Runner::Encoder(model) => model.$method(),
+            Runner::Transcriber(model) => model.$method(),
         }
     };
 }
@@ -44,6 +47,9 @@ impl Runner {
         let runner = match model.kind(progress)? {
             ModelKind::Encoder => {
                 Self::Encoder(Encoder::load_with_progress(model, settings, progress)?.refusing_when_full())
+            }
+            ModelKind::Transcriber => {
+                Self::Transcriber(Transcriber::load_with_progress(model, settings, progress)?.refusing_when_full())
             }
             _ => Self::Generator(Generator::load_with_progress(model, settings, progress)?.refusing_when_full()),
         };
@@ -85,10 +91,15 @@ impl ServedModel {
         if let Runner::Encoder(encoder) = &self.runner { Ok(encoder) } else { Err(self.is_not("an encoder")) }
     }
 
+    pub(crate) fn transcriber(&self) -> Outcome<&Transcriber> {
+        if let Runner::Transcriber(model) = &self.runner { Ok(model) } else { Err(self.is_not("a speech model")) }
+    }
+
     fn is_not(&self, wanted: &str) -> Failure {
         let (found, routes) = match self.runner {
             Runner::Generator(_) => ("a text generator", "/v1/chat/completions and /v1/completions"),
             Runner::Encoder(_) => ("an encoder", "/v1/embeddings and /v1/rerank"),
+            Runner::Transcriber(_) => ("a speech model", "/v1/audio/transcriptions and /v1/audio/translations"),
         };
         let complaint = format_args!("{:?} is {found}, for {routes}, but this route needs {wanted}", self.id);
         Failure::field("model", complaint).code("model_not_supported")

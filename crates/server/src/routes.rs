@@ -14,18 +14,20 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use hotshoe::Result;
+use hotshoe::{Audio, Result, Task};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
+use tokio::runtime::Handle;
 
 use crate::{
-    Rules, ServedModel, body,
+    Rules, ServedModel, audio, body,
     chat::Chat,
     completions::Completions,
     embeddings,
     failure::{Failure, Outcome},
     fields::Fields,
+    form,
     generation::Generation,
     log,
     metrics::Metrics,
@@ -58,6 +60,8 @@ impl App {
             .route("/v1/completions", post(generate::<Completions>))
             .route("/v1/embeddings", post(|app, body| answer(app, body, embeddings::start)))
             .route("/v1/rerank", post(|app, body| answer(app, body, rerank::start)))
+            .route("/v1/audio/transcriptions", post(|app, request| listen(app, request, Task::Transcribe)))
+            .route("/v1/audio/translations", post(|app, request| listen(app, request, Task::Translate)))
             .route("/v1/models", get(list_models))
             .route("/v1/models/{*id}", get(describe_model))
             .route(HEALTH, get(async || json_response(&json!({"status": "ok"}))))
@@ -106,7 +110,7 @@ async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Res
 }
 
 async fn generate<D: Dialect>(State(app): State<Arc<App>>, body: Body) -> Outcome<Response> {
-    let bytes = body::read(body, &app.rules).await?;
+    let bytes = body::read(body, app.rules.max_body_bytes, app.rules.client_timeout).await?;
     let arrival = Instant::now();
     let starting = aside(move || {
         let mut fields = body::parse(&bytes)?;
@@ -130,11 +134,23 @@ async fn answer<R: Respond>(
     body: Body,
     start: fn(&ServedModel, Fields) -> Outcome<Pending<R>>,
 ) -> Outcome<Response> {
-    let bytes = body::read(body, &app.rules).await?;
+    let bytes = body::read(body, app.rules.max_body_bytes, app.rules.client_timeout).await?;
     let starting = aside(move || {
         let mut fields = body::parse(&bytes)?;
         let model = app.take_model(&mut fields)?;
         Ok((start(model, fields)?, app.metrics.of(model)))
+    });
+    let (pending, metrics) = starting.await?;
+    pending.response(metrics).await
+}
+
+async fn listen(State(app): State<Arc<App>>, request: Request, task: Task) -> Outcome<Response> {
+    let boundary = form::boundary(request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()))?;
+    let bytes = body::read(request.into_body(), app.rules.max_audio_bytes, app.rules.client_timeout).await?;
+    let starting = aside(move || {
+        let (mut fields, file) = Handle::current().block_on(form::parse(bytes, boundary))?;
+        let model = app.take_model(&mut fields)?;
+        Ok((audio::start(model, fields, Audio::encoded(file).named("file"), task)?, app.metrics.of(model)))
     });
     let (pending, metrics) = starting.await?;
     pending.response(metrics).await
