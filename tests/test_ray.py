@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hotshoe as hs
+import numpy as np
 import psutil
 import pytest
 from tiny_models import make_model, save_folder
@@ -98,6 +99,30 @@ def test_conversations_get_columns_that_replace_none(ray, folder, monkeypatch):
         hotshoe.ray.generate(rows, folder, column="text").take_all()
     with pytest.raises(ValueError, match="n is 2"):
         hotshoe.ray.generate(rows, folder, n=2)
+
+
+def test_texts_get_embeddings(ray, minilm):
+    import hotshoe.ray
+
+    texts = [f"Text {number} " * (1 + number % 5) for number in range(20)]
+    rows = ray.data.from_items([{"text": text} for text in texts], override_num_blocks=2)
+    found = hotshoe.ray.embed(rows, minilm, batch_size=8, prompt="query: ", dimensions=32).take_all()
+    wanted = np.asarray(hs.Encoder(minilm).embed(texts, prompt="query: ", dimensions=32))
+    assert len(found) == len(texts)
+    for row in found:
+        np.testing.assert_allclose(row["embedding"], wanted[texts.index(row["text"])], atol=1e-6)
+
+
+def test_audios_get_transcripts(ray, whisper, speech):
+    import hotshoe.ray
+
+    rows = ray.data.from_items([{"audio": speech.read_bytes()}])
+    (row,) = hotshoe.ray.transcribe(rows, whisper, beam_size=1, word_timestamps=True).take_all()
+    wanted = hs.Transcriber(whisper).transcribe(speech, beam_size=1, word_timestamps=True)
+    assert (row["text"], row["language"], row["duration"]) == (wanted.text, "en", wanted.duration)
+    for found, segment in zip(row["segments"], wanted.segments, strict=True):
+        words = [vars(word) for word in segment.words]
+        assert found == {"start": segment.start, "end": segment.end, "text": segment.text, "words": words}
 
 
 def test_the_serve_example_answers_from_two_replicas(ray, folder, weight_cache):
