@@ -114,6 +114,7 @@ class _SettingKeywords(TypedDict, total=False):
 
 class _ScoreOptions(TypedDict, total=False):
     adapter: str | None
+    truncate: bool | None
     target_prefix: str | _TokenIds | None
     source_language: str | None
     target_language: str | None
@@ -146,7 +147,6 @@ class _Options(_ScoreOptions, total=False):
     grammar: str | None
     tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
-    truncate: bool | None
 
 class _DecodingOptions(TypedDict, total=False):
     timestamps: bool | None

@@ -50,6 +50,7 @@ const OPTIONS: &[&str] = &[
 
 const SCORE_OPTIONS: &[&str] = &[
     "adapter",
+    "truncate",
     "target_prefix",
     "source_language",
     "target_language",

@@ -98,8 +98,7 @@ impl IntoResponse for Failure {
 
 /// Whether this is the refusal of a long prompt or text. Clients look for its code, to shorten what they send.
 fn is_too_long(message: &str) -> bool {
-    message.starts_with("the prompt has ") && message.contains("context")
-        || message.contains(" tokens") && message.contains("truncate")
+    message.contains(" tokens") && message.contains("set truncate to drop")
 }
 
 fn shortened(text: &str) -> String {
