@@ -37,11 +37,12 @@ def peer_translator(precision: str, threads: int) -> Translate:
     folder = ctranslate2_folder(MODEL)
     translator = ctranslate2.Translator(folder, compute_type=precision, intra_threads=threads)
     tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+    ids = tokenizer.get_vocab()
 
     def translate(sources: list[str], fewest: int, most: int) -> list[str]:
         options: dict[str, Any] = {"beam_size": BEAMS, "min_decoding_length": fewest, "max_decoding_length": most}
         results = translator.translate_batch([tokenizer.encode(source).tokens for source in sources], **options)
-        return [tokenizer.decode([*map(tokenizer.token_to_id, result.hypotheses[0])]) for result in results]
+        return [tokenizer.decode([ids[token] for token in result.hypotheses[0]]) for result in results]
 
     return translate
 
