@@ -81,7 +81,7 @@ def main() -> None:
     for precision in arguments.precisions:
         peer = OnnxRuntime(precision, arguments.threads)
         size = peer.best_batch_size(texts)
-        with hs.Encoder(MODEL, threads=arguments.threads, **PRECISIONS[precision]) as encoder:
+        with hs.Encoder(MODEL, threads=arguments.threads, weights=PRECISIONS[precision]["weights"]) as encoder:
             ours = partial(encoder.embed, truncate=True)
             check_vectors(table, precision, np.asarray(ours(tenth)), peer.embed(tenth, size), exact)
             labels = [MODEL.split("/")[1], precision, f"{len(texts):,} texts; the peer's batches hold {size}"]

@@ -15,7 +15,6 @@ import transformers
 from samples import passages, sentences
 
 BOUND = 1e-3
-EXACT: dict[str, Any] = {"weights": "float32", "kv_cache": "float32"}
 AWKWARD = [
     "",
     " spaces  and\nlines ",
@@ -37,7 +36,7 @@ def difference(ours: object, theirs: object) -> Finding:
 def embeddings(model: str, count: int) -> Finding:
     texts = [*passages(4 * count), *AWKWARD]
     theirs = sentence_transformers.SentenceTransformer(model, device="cpu").encode(texts, batch_size=1)
-    with hs.Encoder(model, **EXACT) as encoder:
+    with hs.Encoder(model, weights="float32") as encoder:
         finding, holds = difference(encoder.embed(texts, truncate=True), theirs)
     return f"{len(texts)} vectors {finding}", holds
 
@@ -46,7 +45,7 @@ def scores(model: str, count: int) -> Finding:
     query, documents = "How is an exception raised?", [*passages(4 * count), *AWKWARD[1:]]
     pairs: Any = [(query, document) for document in documents]
     theirs = sentence_transformers.CrossEncoder(model, device="cpu").predict(pairs, batch_size=1)
-    with hs.Encoder(model, **EXACT) as encoder:
+    with hs.Encoder(model, weights="float32") as encoder:
         finding, holds = difference(encoder.rerank(query, documents, truncate=True), theirs)
     return f"{len(documents)} scores {finding}", holds
 
@@ -54,7 +53,7 @@ def scores(model: str, count: int) -> Finding:
 def labels(model: str, count: int) -> Finding:
     texts = [*REVIEWS, *sentences(4 * count), *AWKWARD]
     theirs = transformers.pipeline("text-classification", model, device="cpu")(texts, truncation=True)
-    with hs.Encoder(model, **EXACT) as encoder:
+    with hs.Encoder(model, weights="float32") as encoder:
         ours = encoder.classify(texts, truncate=True)
     same = sum(mine.label == other["label"] for mine, other in zip(ours, theirs, strict=True))
     finding, holds = difference([mine.score for mine in ours], [other["score"] for other in theirs])
@@ -66,7 +65,7 @@ def tokens(model: str, sources: list[str], **options: Any) -> Finding:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
     reference = transformers.AutoModelForSeq2SeqLM.from_pretrained(model, dtype="float32")
     same = 0
-    with hs.Generator(model, **EXACT) as generator:
+    with hs.Generator(model, weights="float32", kv_cache="float32") as generator:
         for beams in (1, 4):
             replies = generator.generate_batch(sources, beam_size=beams, **options)
             for source, reply in zip(sources, replies, strict=True):
