@@ -51,7 +51,7 @@ pub struct Embed {
 impl Embed {
     pub fn run(mut self) -> Outcome {
         let mut lines = self.texts.is_empty().then(|| LineReader::open(self.file.as_deref())).transpose()?;
-        let (encoder, options) = (self.model.open(self.model.model(), Encoder::load_with_progress)?, self.options());
+        let (encoder, options) = (self.model.open(Encoder::load_with_progress)?, self.options());
         // An empty call checks the options, and gives the width even where there is no text.
         let width = encoder.embed([""; 0], &options)?.vectors.shape()[1];
         if lines.is_some() && self.file.is_none() && io::stdin().is_terminal() {

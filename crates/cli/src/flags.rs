@@ -15,7 +15,7 @@ use hotshoe::{
     Settings, Weights,
 };
 
-use crate::{ProgressDisplay, gpu_flags::GpuFlags, input::text_or_file, output::remark};
+use crate::{gpu_flags::GpuFlags, input::text_or_file, output::remark, progress::showing_progress};
 
 const SETTINGS: &str = "Settings";
 const OPTIONS: &str = "Generation (defaults come from the model, else greedy)";
@@ -154,20 +154,15 @@ impl ModelFlags {
     }
 
     pub fn load(&self) -> Result<Generator> {
-        self.open(self.model(), Generator::load_with_progress)
+        self.open(Generator::load_with_progress)
     }
 
-    /// Runs `load` on any model with these settings, and shows its progress.
+    /// Runs `load` on the model with these settings, and shows its progress.
     pub fn open<T>(
         &self,
-        model: Model,
         load: impl FnOnce(Model, &Settings, &dyn Fn(Progress) -> Result<()>) -> Result<T>,
     ) -> Result<T> {
-        let display = ProgressDisplay::default();
-        load(model, &self.settings(), &|progress| {
-            display.show(progress);
-            Ok(())
-        })
+        showing_progress(|progress| load(self.model(), &self.settings(), progress))
     }
 }
 

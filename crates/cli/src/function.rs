@@ -8,13 +8,13 @@ use std::{
 use clap::Args;
 use hotshoe::{
     Context, DType, Driver, Function, Instance, LoadOptions, Module, ModuleOptions, NpyOptions, ParameterIndex,
-    ParameterProvider, Policy, Progress, Result, Tensor, TensorSpec, create_io_parameters_module, load_npy,
+    ParameterProvider, Policy, Result, Tensor, TensorSpec, create_io_parameters_module, load_npy,
 };
 
 use crate::{
-    ProgressDisplay,
     flags::{ModelFlags, choice},
     invalid,
+    progress::showing_progress,
     table::printable,
 };
 
@@ -51,7 +51,7 @@ impl FunctionFlags {
     pub fn open(&self) -> Result<Callee> {
         let settings = self.model.settings();
         let (instance, options) = (Instance::new(self.driver, &settings)?, ModuleOptions::default().settings(settings));
-        let module = with_display(|show| Module::load_with_progress(self.model.model(), &options, show))?;
+        let module = showing_progress(|show| Module::load_with_progress(self.model.model(), &options, show))?;
         let function = module.lookup_function_by_name(&self.function).ok_or_else(|| {
             let names = module.functions().iter().map(Function::name).collect::<Vec<_>>().join(", ");
             invalid(format!("--function is {:?}, but must be one of: {names}", self.function))
@@ -87,7 +87,7 @@ impl Callee {
     /// Packs the weights. It comes after the cheap checks, so that a mistake need not wait for it.
     pub fn register(&self) -> Result<Context> {
         let context = Context::new(&self.instance, &Policy::default())?;
-        with_display(|show| context.register_modules_with_progress(&self.modules, show))?;
+        showing_progress(|show| context.register_modules_with_progress(&self.modules, show))?;
         Ok(context)
     }
 }
@@ -123,12 +123,4 @@ fn read(path: &Path, spec: &TensorSpec) -> Result<Tensor> {
     let is_opaque = matches!(spec.dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2);
     let tensor = load_npy(path, &NpyOptions::default().dtype(is_opaque.then_some(spec.dtype)));
     tensor.map_err(|error| error.within(format_args!("argument `{}`", spec.name)))
-}
-
-fn with_display<T>(work: impl FnOnce(&dyn Fn(Progress) -> Result<()>) -> T) -> T {
-    let display = ProgressDisplay::default();
-    work(&|progress| {
-        display.show(progress);
-        Ok(())
-    })
 }

@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
 };
 
-use hotshoe::{AudioProgress, Progress, Stage};
+use hotshoe::{AudioProgress, Progress, Result, Stage};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Shows a model being downloaded, loaded or converted, a part at a time. Dropping it leaves nothing on the screen.
@@ -41,6 +41,15 @@ impl ProgressDisplay {
     pub fn clear(&self) {
         self.0.take();
     }
+}
+
+/// Gives `work` a callback that draws on a [`ProgressDisplay`].
+pub fn showing_progress<T>(work: impl FnOnce(&dyn Fn(Progress) -> Result<()>) -> T) -> T {
+    let display = ProgressDisplay::default();
+    work(&|progress| {
+        display.show(progress);
+        Ok(())
+    })
 }
 
 /// Shows the seconds that are transcribed, of all audios that have begun. Dropping it leaves nothing on the screen.

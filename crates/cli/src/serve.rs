@@ -9,10 +9,10 @@ use std::{
 };
 
 use clap::Args;
-use hotshoe::Result;
+use hotshoe::{ModelKind, Result, Settings};
 use hotshoe_server::{Rules, Runner, ServedModel, Server};
 
-use crate::{flags::ModelFlags, invalid, output::Outcome};
+use crate::{flags::ModelFlags, invalid, output::Outcome, progress::showing_progress};
 
 const SERVER: &str = "Server";
 const KEY_VARIABLE: &str = "HOTSHOE_API_KEY";
@@ -78,8 +78,7 @@ impl Serve {
         let server = Server::bind(&self.host, self.port)?;
 
         let mut models = Vec::new();
-        for (model, id) in [self.first.model()].into_iter().chain(self.more.iter().map(Into::into)).zip(ids) {
-            let runner = self.first.open(model, Runner::load)?;
+        for (runner, id) in self.load()?.into_iter().zip(ids) {
             models.push(ServedModel { base: id.clone(), id, runner, adapter: None });
         }
         for (id, path) in &self.adapter {
@@ -93,6 +92,18 @@ impl Serve {
             models.push(ServedModel { id: id.into(), ..models[place].clone() });
         }
         Ok(server.run(models, rules)?)
+    }
+
+    /// Opens each model as the kind that its files say it is.
+    fn load(&self) -> Result<Vec<Runner>> {
+        let models = Vec::from_iter([self.first.model()].into_iter().chain(self.more.iter().map(Into::into)));
+        let kinds = models.iter().map(|model| showing_progress(|progress| model.kind(progress)));
+        let (kinds, settings) = (kinds.collect::<Result<Vec<_>>>()?, self.first.settings());
+        let load = |(model, &kind)| {
+            let settings = settings_for(kind, &kinds, settings.clone());
+            showing_progress(|progress| Runner::load(model, kind, &settings, progress))
+        };
+        models.into_iter().zip(&kinds).map(load).collect()
     }
 
     /// Each alias with the place of its model among `ids`. No id may come twice.
@@ -122,6 +133,19 @@ impl Serve {
             _ => Err(invalid(format!("{source} must be one or more visible ASCII characters"))),
         }
     }
+}
+
+/// Leaves out the settings that are meant for a model of another of `all` kinds. One that suits none stays, to be refused.
+fn settings_for(kind: ModelKind, all: &[ModelKind], mut settings: Settings) -> Settings {
+    let unset = Settings::default();
+    if kind != ModelKind::Generator && all.contains(&ModelKind::Generator) {
+        (settings.context, settings.speculation) = (unset.context, unset.speculation);
+    }
+    if kind == ModelKind::Encoder && all.iter().any(|&other| other != kind) {
+        (settings.max_sequences, settings.kv_cache) = (unset.max_sequences, unset.kv_cache);
+        settings.sampler_backend = unset.sampler_backend;
+    }
+    settings
 }
 
 fn id_and_path(text: &str) -> Result<(String, PathBuf), &'static str> {

@@ -106,7 +106,7 @@ impl Transcribe {
         let audios = self.audio.iter().map(|path| open(path)).collect::<Result<Vec<_>>>()?;
         self.output.iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(|why| Error::io(folder, why)))?;
 
-        let transcriber = self.model.open(self.model.model(), Transcriber::load_with_progress)?;
+        let transcriber = self.model.open(Transcriber::load_with_progress)?;
         let display = AudioDisplay::default();
         let transcripts = transcriber.transcribe_batch_with_progress(audios, &options, &|progress| {
             display.show(progress);

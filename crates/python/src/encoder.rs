@@ -71,7 +71,7 @@ impl Encoder {
         }))
     }
 
-    /// A cross-encoder's score for each document, in the order given. A higher one answers `query` better.
+    /// How well each document answers `query`, in the order given. A model with no head compares embeddings.
     #[pyo3(signature = (query, documents, truncate=false))]
     fn rerank(&self, py: Python, query: &Bound<PyAny>, documents: &Bound<PyAny>, truncate: bool) -> PyResult<Vec<f32>> {
         let query = Argument::new("query", query).text()?;

@@ -42,9 +42,14 @@ macro_rules! on_any {
 }
 
 impl Runner {
-    /// Opens a model as the kind that its files say it is.
-    pub fn load(model: Model, settings: &Settings, progress: &dyn Fn(Progress) -> Result<()>) -> Result<Self> {
-        let runner = match model.kind(progress)? {
+    /// Opens a model as one of `kind`.
+    pub fn load(
+        model: Model,
+        kind: ModelKind,
+        settings: &Settings,
+        progress: &dyn Fn(Progress) -> Result<()>,
+    ) -> Result<Self> {
+        let runner = match kind {
             ModelKind::Encoder => {
                 Self::Encoder(Encoder::load_with_progress(model, settings, progress)?.refusing_when_full())
             }

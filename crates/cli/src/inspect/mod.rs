@@ -9,8 +9,8 @@ use hotshoe::{LoadOptions, Metadata, Model, ParameterEntry, ParameterIndex};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    ProgressDisplay,
     output::{Outcome, write, write_line},
+    progress::showing_progress,
     table::{Align::*, disturbs, grouped, size, table},
 };
 
@@ -48,13 +48,8 @@ struct Listing {
 
 impl Inspect {
     pub fn run(self) -> Outcome {
-        let display = ProgressDisplay::default();
-        let path =
-            self.revision.iter().fold(Model::from(&self.file), Model::revision).fetch_parameters(&|progress| {
-                display.show(progress);
-                Ok(())
-            })?;
-        display.clear();
+        let model = self.revision.iter().fold(Model::from(&self.file), Model::revision);
+        let path = showing_progress(|progress| model.fetch_parameters(progress))?;
 
         let index = ParameterIndex::new();
         index.load(&path, &LoadOptions::default())?;
