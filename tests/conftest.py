@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sysconfig
+import wave
 from pathlib import Path
 
 import huggingface_hub
@@ -78,7 +79,7 @@ def speak(require_program, tmp_path_factory):
 @pytest.fixture(scope="session")
 def speech(speak):
     """One short sentence."""
-    return speak("The weather is very nice today.")
+    return speak("Hello, how are you today?")
 
 
 @pytest.fixture(scope="session")
@@ -132,3 +133,23 @@ def byte_tokenizer():
 def ctrl_c_is_heard():
     """A shell starts its background jobs with SIGINT ignored, and the commands under test would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def random_whisper(tmp_path_factory):
+    """The folder of a tiny model that finds gibberish in `tones`, for tests that need no sense."""
+    from speech_models import tiny_whisper
+
+    tiny_whisper(folder := tmp_path_factory.mktemp("whisper"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """The path of a WAV file that is two and a half of that model's windows long."""
+    from speech_models import warble
+
+    with wave.open(str(path := tmp_path_factory.mktemp("tones") / "tones.wav"), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes((warble(5) * 32767).astype("<i2").tobytes())
+    return path

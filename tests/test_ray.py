@@ -113,13 +113,14 @@ def test_texts_get_embeddings(ray, minilm):
         np.testing.assert_allclose(row["embedding"], wanted[texts.index(row["text"])], atol=1e-6)
 
 
-def test_audios_get_transcripts(ray, whisper, speech):
+def test_audios_get_transcripts(ray, random_whisper, tones):
     import hotshoe.ray
 
-    rows = ray.data.from_items([{"audio": speech.read_bytes()}])
-    (row,) = hotshoe.ray.transcribe(rows, whisper, beam_size=1, word_timestamps=True).take_all()
-    wanted = hs.Transcriber(whisper).transcribe(speech, beam_size=1, word_timestamps=True)
-    assert (row["text"], row["language"], row["duration"]) == (wanted.text, "en", wanted.duration)
+    rows = ray.data.from_items([{"audio": tones.read_bytes()}])
+    (row,) = hotshoe.ray.transcribe(rows, random_whisper, beam_size=1, word_timestamps=True).take_all()
+    wanted = hs.Transcriber(random_whisper).transcribe(tones, beam_size=1, word_timestamps=True)
+    assert (row["text"], row["language"], row["duration"]) == (wanted.text, wanted.language, wanted.duration)
+    assert wanted.segments
     for found, segment in zip(row["segments"], wanted.segments, strict=True):
         words = [vars(word) for word in segment.words]
         assert found == {"start": segment.start, "end": segment.end, "text": segment.text, "words": words}
