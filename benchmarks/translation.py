@@ -17,8 +17,8 @@ from samples import sentences
 
 MODEL = "google/flan-t5-small"
 BEAMS, TOKENS, BATCH = 4, 32, 16
-# The two sides end a search by different rules, and round differently in int8.
-LEAST_LIKENESS = {"float32": 0.9, "int8": 0.7}
+# In float32. The two sides end a search by different rules.
+LEAST_LIKENESS = 0.9
 # Takes the sources, and the fewest and the most tokens of a reply.
 Translate = Callable[[list[str], int, int], list[str]]
 
@@ -56,14 +56,26 @@ def work(translate: Translate, fresh: Iterator[str], calls: int, size: int) -> C
     return lambda: [translate([*itertools.islice(fresh, size)], TOKENS, TOKENS) for _ in range(calls)]
 
 
+def check_replies(table: Table, precision: str, ours: list[str], theirs: list[str], exact: list[str]) -> None:
+    """Any rounding to int8 changes most of this small model's replies, so there each side is held against float32."""
+    mine, peers = likeness(ours, exact), likeness(theirs, exact)
+    if precision == "float32":
+        table.check(mine >= LEAST_LIKENESS, f"float32: the replies share {mine:.0%} of their words")
+    else:
+        table.check(mine >= peers, f"{precision}: {mine:.0%} of the words are float32's, and {peers:.0%} of the peer's")
+
+
 def main() -> None:
     arguments = flags(__doc__).parse_args()
     alone = 4 if arguments.quick else BATCH
+    trial = [f"translate English to German: {sentence}" for sentence in sentences(3 * BATCH)]
+    exact = peer_translator("float32", arguments.threads)(trial, 0, 64)
+
     table = Table("CTranslate2", ctranslate2.__version__, arguments.threads)
     for precision in arguments.precisions:
         sides = [(make(precision, arguments.threads), sources()) for make in (hotshoe_translator, peer_translator)]
-        share = likeness(*(translate([*itertools.islice(fresh, BATCH)], 0, 64) for translate, fresh in sides))
-        table.check(share >= LEAST_LIKENESS[precision], f"{precision}: the replies share {share:.0%} of their words")
+        our_replies, their_replies = (translate(trial, 0, 64) for translate, _ in sides)
+        check_replies(table, precision, our_replies, their_replies, exact)
 
         for given, calls, size in [(f"{alone} texts, one at a time", alone, 1), (f"a batch of {BATCH}", 1, BATCH)]:
             ours, theirs = (work(*side, calls, size) for side in sides)
