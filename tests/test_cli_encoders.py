@@ -24,7 +24,7 @@ def encoder(minilm):
 def test_embed_gives_a_row_for_each_argument_or_line(hotshoe, minilm, encoder, tmp_path):
     wanted = np.asarray(encoder.embed(TEXTS))
     np.testing.assert_array_equal(np.loadtxt(io.StringIO(hotshoe("embed", minilm, *TEXTS)), "f4"), wanted)
-    lines = hotshoe("embed", minilm, "--json", stdin=("\ufeff" + "\r\n".join(TEXTS)).encode()).splitlines()
+    lines = hotshoe("embed", minilm, "-", "--json", stdin=("\ufeff" + "\r\n".join(TEXTS)).encode()).splitlines()
     np.testing.assert_array_equal(np.array([*map(json.loads, lines)], "f4"), wanted)
     assert hotshoe("embed", minilm, "-o", tmp_path / "none.npy") == ""
     assert np.load(tmp_path / "none.npy").shape == (0, 384)
@@ -51,6 +51,8 @@ def test_transcribe_writes_each_format(hotshoe, random_whisper, tones, tmp_path)
     assert hotshoe(*command, tones, other, "--format=srt", "-o", tmp_path / "out") == ""
     found = {path.name: path.read_bytes().decode() for path in (tmp_path / "out").iterdir()}
     assert found == {f"{tones.stem}.srt": wanted.to_srt(), "tälk.1.srt": wanted.to_srt()}
+    (tmp_path / "notes").write_text("No audio")
+    assert hotshoe(*command, tones, tmp_path / "notes", status=1).startswith(f"error: {tmp_path}/notes: ")
 
 
 def test_transcribe_finds_mistakes_before_it_loads_the_model(hotshoe, tones, tmp_path):

@@ -7,11 +7,12 @@ use std::{
 };
 
 use clap::Args;
-use hotshoe::{EmbedOptions, Embeddings, Encoder, Error, Result, Tensor, save_npy};
+use hotshoe::{EmbedOptions, Encoder, Tensor, save_npy};
 
 use crate::{
     flags::ModelFlags,
     input::LineReader,
+    item_at_fault,
     output::{Outcome, remark, write},
     progress,
 };
@@ -50,7 +51,8 @@ pub struct Embed {
 
 impl Embed {
     pub fn run(mut self) -> Outcome {
-        let mut lines = self.texts.is_empty().then(|| LineReader::open(self.file.as_deref())).transpose()?;
+        let reads_lines = self.texts.is_empty() || self.texts == ["-"];
+        let mut lines = reads_lines.then(|| LineReader::open(self.file.as_deref())).transpose()?;
         let (encoder, options) = (self.model.open(Encoder::load_with_progress)?, self.options());
         // An empty call checks the options, and gives the width even where there is no text.
         let width = encoder.embed([""; 0], &options)?.vectors.shape()[1];
@@ -68,7 +70,14 @@ impl Embed {
                 Some(lines) => format!("{}, line {}", lines.name().display(), done + index + 1),
                 None => format!("text {}", index + 1),
             };
-            let vectors = embed(&encoder, &texts, &options, place)?.vectors.to_vec::<f32>()?;
+            let embedded =
+                encoder.embed(texts.iter().map(String::as_str), &options).map_err(|error| {
+                    match item_at_fault(&error, "texts") {
+                        Some((index, cause)) => cause.within(place(index)),
+                        None => error,
+                    }
+                });
+            let vectors = embedded?.vectors.to_vec::<f32>()?;
             match self.output {
                 Some(_) => kept.extend(vectors),
                 None => bar.suspend(|| write(String::from_iter(vectors.chunks(width).map(|row| self.line(row)))))?,
@@ -93,21 +102,4 @@ impl Embed {
         let numbers = Vec::from_iter(row.iter().map(f32::to_string));
         if self.json { format!("[{}]\n", numbers.join(",")) } else { numbers.join(" ") + "\n" }
     }
-}
-
-/// The refusal of a text gives its `place` in the input, where the encoder gives its index in the batch.
-fn embed(
-    encoder: &Encoder,
-    texts: &[String],
-    options: &EmbedOptions,
-    place: impl Fn(usize) -> String,
-) -> Result<Embeddings> {
-    encoder.embed(texts.iter().map(String::as_str), options).map_err(|error| {
-        let message = error.to_string();
-        let parts = message.strip_prefix("texts[").and_then(|rest| rest.split_once("]: "));
-        match parts.and_then(|(index, cause)| Some((index.parse().ok()?, cause))) {
-            Some((index, cause)) => Error::new(error.kind(), cause).within(place(index)),
-            None => error,
-        }
-    })
 }

@@ -61,7 +61,7 @@ impl TextReader {
     }
 }
 
-/// Reads a text as lines, without their endings. An empty one counts.
+/// Reads a text as lines, without their endings: LF, CRLF or CR. An empty one counts.
 pub struct LineReader {
     reader: TextReader,
     lines: VecDeque<String>,
@@ -88,13 +88,13 @@ impl LineReader {
         while let Some(mut line) = self.unfinished.take_if(|_| self.lines.len() < count) {
             let mut block = String::new();
             let more = self.reader.read_block(&mut block)?;
-            for piece in block.split_inclusive('\n') {
+            for piece in block.split_inclusive(['\n', '\r']) {
                 line += piece;
                 if line.len() > MAX_TEXT_BYTES {
                     let message = format!("{} has a line of over {MAX_TEXT_BYTES} bytes", self.name().display());
                     return Err(Error::new(ErrorKind::InvalidArgument, message));
                 }
-                if piece.ends_with('\n') {
+                if piece.ends_with(['\n', '\r']) {
                     line.pop();
                     self.lines.push_back(mem::take(&mut line));
                 }
@@ -142,7 +142,7 @@ mod tests {
     #[test]
     fn lines_are_the_same_however_many_are_read_at_a_time() {
         let lines = Vec::from_iter((1..900).map(|number| "é".repeat(number * number % 500)));
-        for (count, ending, last) in [(1, "\n", ""), (7, "\r\n", "\r\n"), (5000, "\n", "\n")] {
+        for (count, ending, last) in [(1, "\n", ""), (7, "\r\n", "\r\n"), (5000, "\r", "\r")] {
             let text = io::Cursor::new(lines.join(ending) + last);
             let mut reader = LineReader::new(TextReader::new(Path::new("t"), text));
             assert!(lines.chunks(count).all(|wanted| reader.read(count).unwrap() == wanted), "{count}");

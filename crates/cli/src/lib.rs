@@ -115,6 +115,13 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
+/// The index and the cause, from an error about one item of the argument `list`, which a command's user never sees.
+fn item_at_fault(error: &Error, list: &str) -> Option<(usize, Error)> {
+    let message = error.to_string();
+    let (index, cause) = message.strip_prefix(list)?.strip_prefix('[')?.split_once("]: ")?;
+    Some((index.parse().ok()?, Error::new(error.kind(), cause)))
+}
+
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;

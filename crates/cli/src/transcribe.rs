@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     AudioDisplay,
     flags::{ModelFlags, choice},
-    invalid,
+    invalid, item_at_fault,
     output::{Outcome, write},
 };
 
@@ -111,8 +111,11 @@ impl Transcribe {
         let transcripts = transcriber.transcribe_batch_with_progress(audios, &options, &|progress| {
             display.show(progress);
             Ok(())
-        })?;
+        });
         drop(display);
+        // The cause names the file.
+        let transcripts =
+            transcripts.map_err(|error| item_at_fault(&error, "audios").map_or(error, |(_, cause)| cause))?;
 
         let mut texts = self.audio.iter().zip(&transcripts).map(|(path, transcript)| format.write(path, transcript));
         let Some(targets) = targets else { return texts.try_for_each(write) };
