@@ -111,7 +111,7 @@ def test_a_source_is_encoded_once_and_shared(bart):
     generator, options = exact(bart[1]), {"max_tokens": 3, "min_tokens": 3, "beam_size": 4}
     first = generator.generate(SOURCES[0], **options)
     assert (first.usage.prompt_tokens, first.usage.cached_tokens) == (151, 0)
-    assert 5 < generator.stats().cached_pages < 2 * 5 + 4
+    assert 5 < generator.stats.cached_pages < 2 * 5 + 4
     again = generator.generate(SOURCES[0], **options)
     assert (again.token_ids, again.usage.cached_tokens) == (first.token_ids, 151)
     # Each position of a source depends on all the others, so a shared start is of no use.
@@ -129,11 +129,11 @@ def test_replies_have_the_same_bits_when_sources_compete_for_pages(bart):
     roomy = hs.Generator(bart[1])
     weights = (bart[1] / "model.safetensors").stat().st_size
     tight = hs.Generator(bart[1], context=64, memory_limit=weights + 12 * 32 * 3 * 48 * 4, prefill_chunk=16)
-    assert tight.stats().total_pages < 14
+    assert tight.stats.total_pages < 14
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda index: run(tight, index), range(24))) == [run(roomy, index) for index in range(24)]
-    assert tight.stats().used_pages == 0
-    assert tight.stats().preemptions > 0
+    assert tight.stats.used_pages == 0
+    assert tight.stats.preemptions > 0
 
 
 def test_a_checkpoint_may_store_its_embedding_under_any_name(tmp_path):

@@ -24,7 +24,7 @@ _MODERN = {
     **dict.fromkeys(["eos_token_id", "sep_token_id"], END),
 }
 _DECODER = {**_BERT, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
-_T5 = {"d_model": 48, "d_kv": 8, "d_ff": 80, "num_layers": 2, "num_decoder_layers": 3, "num_heads": 4}
+_T5 = {"d_model": 48, "d_kv": 8, "d_ff": 80, "num_layers": 3, "num_decoder_layers": 2, "num_heads": 4}
 _BART = {
     "d_model": 48,
     "encoder_layers": 2,
