@@ -1,11 +1,11 @@
 //! The non-linearities that follow a product. The slices of one call are equally long.
 
-use std::f32::consts::{FRAC_2_PI, LOG2_E};
+use std::{array, f32::consts::{FRAC_2_PI, LOG2_E}};
 
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{LANES, Simd, exp2, load_padded, store_cut},
+    simd::{LANES, Lanes, Simd, exp2, load_padded, store_cut},
 };
 
 /// A minimax fit of `log2 Φ(-a)` on `0..=9`, lowest power first, that keeps GELU within 3e-7. It falls ever after.
@@ -83,27 +83,43 @@ pub struct Finish<'a> {
 }
 
 /// Finishes each of `rows`, which are sums, perhaps a residual, and room for the results. The sums may be longer.
-pub fn finish<'a>(isa: Isa, how: Finish, rows: impl Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>) {
+pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>) {
     with_simd!(isa, |s| {
         for (sums, residual, out) in rows {
-            for first in (0..out.len()).step_by(LANES) {
-                let mut x = load_padded(s, &sums[first..]);
-                if let Some(scales) = how.scales {
-                    x = s.mul(s.convert(s.as_bits(x)), load_padded(s, &scales[first..]));
-                }
-                if let Some(bias) = how.bias {
-                    x = s.add(x, load_padded(s, &bias[first..]));
-                }
-                if let Some(residual) = residual {
-                    x = s.add(x, load_padded(s, &residual[first..]));
-                }
-                if let Some(curve) = how.curve {
-                    x = curve.at(s, x);
-                }
-                store_cut(s, x, &mut out[first..]);
+            let (whole, rest) = out.as_chunks_mut();
+            let (count, row) = (whole.len(), [Some(sums), how.scales, how.bias, residual]);
+            let [sums, scales, bias, residual] = [whole_vectors(row[0], count), whole_vectors(row[1], count), whole_vectors(row[2], count), whole_vectors(row[3], count)];
+            for (index, out) in whole.iter_mut().enumerate() {
+                let parts = [sums.get(index), scales.get(index), bias.get(index), residual.get(index)];
+                *out = s.store(finished(s, parts, how.curve));
+            }
+            if !rest.is_empty() {
+                let padded = row.map(|part| part.map(|part| array::from_fn(|lane| part.get(count * LANES + lane).copied().unwrap_or(0.0))));
+                store_cut(s, finished(s, padded.each_ref().map(Option::as_ref), how.curve), rest);
             }
         }
     })
+}
+
+/// The first `count` of a row, or none if it is absent.
+#[inline(always)]
+fn whole_vectors(row: Option<&[f32]>, count: usize) -> &[Lanes] {
+    row.map_or(&[], |row| &row.as_chunks().0[..count])
+}
+
+#[inline(always)]
+fn finished<S: Simd>(s: S, [sums, scales, bias, residual]: [Option<&Lanes>; 4], curve: Option<Curve>) -> S::Floats {
+    let mut x = s.load(sums.unwrap_or(&[0.0; LANES]));
+    if let Some(scales) = scales {
+        x = s.mul(s.convert(s.as_bits(x)), s.load(scales));
+    }
+    if let Some(bias) = bias {
+        x = s.add(x, s.load(bias));
+    }
+    if let Some(residual) = residual {
+        x = s.add(x, s.load(residual));
+    }
+    if let Some(curve) = curve { curve.at(s, x) } else { x }
 }
 
 /// `curve(gate) * up`.

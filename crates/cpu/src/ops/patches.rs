@@ -1,6 +1,6 @@
 //! Divides a matrix product among threads: its input is prepared once, and then multiplied by every panel.
 //!
-//! An item of work is one block of tokens against one panel. Decoding has a single block, so each thread streams a
+//! An item of work is one block of tokens against one panel or two. Decoding has a single block, so each thread streams a
 //! contiguous run of weights. With many blocks a thread takes whole ones, and prepares them in its own cache.
 
 use std::{cell::RefCell, ops::Range};
@@ -99,18 +99,21 @@ impl Product<'_> {
         let (inputs, sides) = (self.prepare_all(tokens.clone(), team, staging), self.sides);
         let panels: usize = sides[..self.patched].iter().map(|side| side.panels).sum();
         let team = team.limited((tokens.len() * self.columns).saturating_mul(panels * PANEL_ROWS), GRAIN);
-        let team = if tokens.len() < WHOLE_TILES { team.streaming() } else { team };
-        team.run(tokens.len().div_ceil(BLOCK_TOKENS) * panels, |mut items| {
+        // The widest tiles of a prefill take two panels.
+        let (team, unit) = if tokens.len() < WHOLE_TILES { (team.streaming(), 1) } else { (team, 2) };
+        let units = |side: &Side| side.panels.div_ceil(unit);
+        let all_units: usize = sides[..self.patched].iter().map(units).sum();
+        team.run(tokens.len().div_ceil(BLOCK_TOKENS) * all_units, |mut items| {
             while !items.is_empty() {
-                let (start, mut panel, mut side) =
-                    (tokens.start + items.start / panels * BLOCK_TOKENS, items.start % panels, 0);
-                while panel >= sides[side].panels {
-                    panel -= sides[side].panels;
+                let (start, mut first, mut side) =
+                    (tokens.start + items.start / all_units * BLOCK_TOKENS, items.start % all_units, 0);
+                while first >= units(&sides[side]) {
+                    first -= units(&sides[side]);
                     side += 1;
                 }
                 let block = start..tokens.end.min(start + BLOCK_TOKENS);
-                let count = items.len().min(sides[side].panels - panel).min(CALL_SUMS / block.len());
-                let panels = panel..panel + count;
+                let count = items.len().min(units(&sides[side]) - first).min(CALL_SUMS / block.len() / unit);
+                let panels = first * unit..sides[side].panels.min((first + count) * unit);
                 (self.work)(&Patch { side, tokens: block, panels, inputs: &inputs, first: tokens.start, sides });
                 items.start += count;
             }

@@ -92,90 +92,109 @@ pub(super) fn unpack<S: Simd, F: Format>(s: S, group: &PackedGroup<F>, out: &mut
     }
 }
 
-/// Adds one group's share to each token's sums. It has `factors` for each span, and each token a [`Record`].
+/// One panel's codes of a group, with the factors of each span.
+pub(super) type Group<'a, C> = (&'a C, &'a [Factors]);
+
+/// Adds one group's share to each token's sums, for each of some panels. Each token has a [`Record`].
 ///
-/// The sums stay in memory, since the dot products fill the registers.
+/// With one panel the sums stay in memory, since the dot products fill the registers.
 #[inline(always)]
-pub(super) fn add_group<S: Simd, F: Format, const TOKENS: usize>(
+pub(super) fn add_group<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize, const PANELS: usize>(
     s: S,
-    sums: &mut [&mut Lanes; TOKENS],
-    (codes, factors): (&(impl Codes + ?Sized), &[Factors]),
+    sums: &mut [[&mut Lanes; TOKENS]; PANELS],
+    groups: [Group<C>; PANELS],
     records: &[&[u32]; TOKENS],
 ) {
-    add_span::<S, F, _, TOKENS>(s, sums, (codes, &factors[0]), records, 0);
+    add_span::<S, F, C, TOKENS, PANELS>(s, sums, groups, records, 0);
     if const { F::SCHEME.spans == 2 } {
-        add_span::<S, F, _, TOKENS>(s, sums, (codes, &factors[1]), records, 1);
+        add_span::<S, F, C, TOKENS, PANELS>(s, sums, groups, records, 1);
     }
 }
 
 #[inline(always)]
-fn add_span<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize>(
+fn add_span<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize, const PANELS: usize>(
     s: S,
-    sums: &mut [&mut Lanes; TOKENS],
-    (codes, factors): (&C, &Factors),
+    sums: &mut [[&mut Lanes; TOKENS]; PANELS],
+    groups: [Group<C>; PANELS],
     records: &[&[u32]; TOKENS],
     span: usize,
 ) {
     let dots = match const { matches!(Method::of::<S, F>(C::UNPACKED), Method::Matrices) } {
-        true => dots_by_matrices::<S, F, C, TOKENS>(s, codes, records, span),
-        false => dots_by_quads::<S, F, C, TOKENS>(s, codes, records, span),
+        true => [dots_by_matrices::<S, F, C, TOKENS>(s, groups[0].0, records, span); PANELS],
+        false => dots_by_quads::<S, F, C, TOKENS, PANELS>(s, groups, records, span),
     };
     s.keep_order();
-    let (record, weight_scale, min) = (const { Record::of(&F::SCHEME) }, s.load(&factors.scale), s.load(&factors.min));
+    let (record, mut factors) = (const { Record::of(&F::SCHEME) }, [[s.splat(0.0); 2]; PANELS]);
+    for panel in 0..PANELS {
+        factors[panel] = [s.load(&groups[panel].1[span].scale), s.load(&groups[panel].1[span].min)];
+    }
     for token in 0..TOKENS {
-        let mut scale = s.splat(f32::from_bits(records[token][Record::SCALE]));
-        if !matches!(F::SCHEME.scale, Scale::PerRow) {
-            scale = s.mul(weight_scale, scale);
+        let input_scale = s.splat(f32::from_bits(records[token][Record::SCALE]));
+        for panel in 0..PANELS {
+            let [weight_scale, min] = factors[panel];
+            let scale = if matches!(F::SCHEME.scale, Scale::PerRow) { input_scale } else { s.mul(weight_scale, input_scale) };
+            let mut sum = s.mul_add(s.convert(dots[panel][token]), scale, s.load(sums[panel][token]));
+            if F::SCHEME.has_min {
+                let total = s.splat(f32::from_bits(records[token][record.sums() + span]));
+                sum = s.mul_add(min, total, sum);
+            }
+            *sums[panel][token] = s.store(sum);
         }
-        let mut sum = s.mul_add(s.convert(dots[token]), scale, s.load(sums[token]));
-        if F::SCHEME.has_min {
-            let total = s.splat(f32::from_bits(records[token][record.sums() + span]));
-            sum = s.mul_add(min, total, sum);
-        }
-        *sums[token] = s.store(sum);
     }
 }
 
 #[inline(always)]
-fn dots_by_quads<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize>(
+fn dots_by_quads<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize, const PANELS: usize>(
     s: S,
-    group: &C,
+    groups: [Group<C>; PANELS],
     records: &[&[u32]; TOKENS],
     span: usize,
-) -> [S::Words; TOKENS] {
+) -> [[S::Words; TOKENS]; PANELS] {
     let (method, quads) = (const { Method::of::<S, F>(C::UNPACKED) }, QUADS / F::SCHEME.spans);
-    let mut dots = [if method == Method::Flipped { group.vector(s, 2 * QUADS) } else { s.splat_word(0) }; TOKENS];
+    let mut dots = [[s.splat_word(0); TOKENS]; PANELS];
+    if method == Method::Flipped {
+        for panel in 0..PANELS {
+            dots[panel] = [groups[panel].0.vector(s, 2 * QUADS); TOKENS];
+        }
+    }
     unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
         if step < quads {
-            let quad = span * quads + step;
-            let codes = group.vector(s, quad);
-            let signs = if method == Method::Flipped { group.vector(s, QUADS + quad) } else { codes };
+            let (quad, mut vectors) = (span * quads + step, [[s.splat_word(0); 2]; PANELS]);
+            for panel in 0..PANELS {
+                let codes = groups[panel].0.vector(s, quad);
+                vectors[panel] = [codes, if method == Method::Flipped { groups[panel].0.vector(s, QUADS + quad) } else { codes }];
+            }
             for token in 0..TOKENS {
                 let input = s.splat_word(records[token][quad]);
-                dots[token] = if const { matches!(Method::of::<S, F>(C::UNPACKED), Method::Flipped) } {
-                    s.dot_bytes(dots[token], codes, s.xor(input, signs))
-                } else if const { matches!(Method::of::<S, F>(C::UNPACKED), Method::Signed) } {
-                    let [codes, input] = s.move_signs(codes, input);
-                    s.dot_bytes(dots[token], codes, input)
-                } else if step > 0 {
-                    s.chain_link(dots[token], codes, input)
-                } else if const { F::SCHEME.zero() == 0 } {
-                    s.first_link(codes, input)
-                } else {
-                    s.chain_link(s.splat_word(records[token][Record::STARTS + span]), codes, input)
-                };
+                for panel in 0..PANELS {
+                    let ([codes, signs], dot) = (vectors[panel], &mut dots[panel][token]);
+                    *dot = if const { matches!(Method::of::<S, F>(C::UNPACKED), Method::Flipped) } {
+                        s.dot_bytes(*dot, codes, s.xor(input, signs))
+                    } else if const { matches!(Method::of::<S, F>(C::UNPACKED), Method::Signed) } {
+                        let [codes, input] = s.move_signs(codes, input);
+                        s.dot_bytes(*dot, codes, input)
+                    } else if step > 0 {
+                        s.chain_link(*dot, codes, input)
+                    } else if const { F::SCHEME.zero() == 0 } {
+                        s.first_link(codes, input)
+                    } else {
+                        s.chain_link(s.splat_word(records[token][Record::STARTS + span]), codes, input)
+                    };
+                }
             }
         }
     });
     if method == Method::Chain {
-        for token in 0..TOKENS {
-            dots[token] = s.chain_end(dots[token]);
+        for panel in 0..PANELS {
+            for token in 0..TOKENS {
+                dots[panel][token] = s.chain_end(dots[panel][token]);
+            }
         }
     }
     dots
 }
 
-/// For an even number of tokens.
+/// For an even number of tokens, and one panel.
 #[inline(always)]
 fn dots_by_matrices<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize>(
     s: S,

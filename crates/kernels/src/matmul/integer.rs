@@ -1,12 +1,12 @@
 //! Products of block weights and int8 activations: decoding straight from memory, and prefill from the L1 cache.
 
-use std::ops::Range;
+use std::{array, ops::Range};
 
 use bytemuck::cast_slice_mut;
 
 use super::{
     Matrix, Sums,
-    dots::{add_group, unpack, unpacked_vectors},
+    dots::{Group, add_group, unpack, unpacked_vectors},
     even_pieces,
     fetch::{STREAMS, Step, prefetch_stream},
     groups::{Factors, MAX_SPANS, Panel},
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Isa, Scratch,
     isa::with_byte_simd,
-    simd::{Lanes, Simd, vectorized},
+    simd::{LANES, Lanes, Simd, vectorized},
 };
 
 /// From this many tokens on, unpacking the codes once costs less than decoding them in every tile.
@@ -31,13 +31,15 @@ pub(super) fn multiply<F: Format>(isa: Isa, matrix: Matrix, input: &[u32], sums:
 fn multiply_with<S: Simd, F: Format>(s: S, matrix: Matrix, input: &[u32], sums: &mut Sums, scratch: &mut Scratch) {
     let token_words = matrix.columns / GROUP * Record::of(&F::SCHEME).words();
     let tokens = input.len() / token_words;
-    let height = if S::ROOMY { 2 * INTEGER_TILE } else { INTEGER_TILE };
-    let unpacked_tokens = if tokens >= UNPACK_FROM { tokens - tokens % height } else { 0 };
-    let (many, rest) = input.split_at(unpacked_tokens * token_words);
-    match S::ROOMY {
-        _ if many.is_empty() => {}
-        true => prefill::<S, F, { 2 * INTEGER_TILE }>(s, matrix, many, sums, scratch),
-        false => prefill::<S, F, INTEGER_TILE>(s, matrix, many, sums, scratch),
+    let unpacked_tokens = if tokens >= UNPACK_FROM { tokens - tokens % INTEGER_TILE } else { 0 };
+    let ((many, rest), panels) = (input.split_at(unpacked_tokens * token_words), matrix.panels().len());
+    if !many.is_empty() {
+        // Where registers allow, each word of the input that is loaded serves two panels.
+        let paired = if S::ROOMY { panels - panels % 2 } else { 0 };
+        if S::ROOMY {
+            prefill::<S, F, 2>(s, (matrix, 0..paired), many, sums, scratch);
+        }
+        prefill::<S, F, 1>(s, (matrix, paired..panels), many, sums, scratch);
     }
     let factors = &mut scratch.take(1)[0];
     for panels in matrix.stream_steps() {
@@ -73,7 +75,7 @@ fn decode<S: Simd, F: Format, const TOKENS: usize>(
     let (scheme, words) = (&F::SCHEME, const { Record::of(&F::SCHEME).words() });
     let (panels, group_bytes) = (panels.iter(), scheme.block_bytes() / scheme.groups());
     for (group, tile) in input.chunks_exact(TOKENS * words).enumerate() {
-        let (records, within) = (records::<TOKENS>([tile, tile], words), group % scheme.groups());
+        let (records, within) = (records::<TOKENS>(tile, words), group % scheme.groups());
         for (&(index, bytes), factors) in panels.clone().zip(&mut *factors) {
             let block = Panel::<F>::new(bytes).block(group / scheme.groups());
             prefetch_stream(s, block.address().wrapping_add(within * group_bytes), group_bytes);
@@ -81,38 +83,42 @@ fn decode<S: Simd, F: Format, const TOKENS: usize>(
                 block.read_factors(s, factors);
             }
             let group = (&block.group(within), &factors[within * scheme.spans..]);
-            add_group::<S, F, TOKENS>(s, &mut sums.tile(index), group, &records);
+            add_group::<S, F, _, TOKENS, 1>(s, &mut [sums.tile(index)], [group], &records);
         }
     }
 }
 
-/// Each piece of a panel is unpacked into the L1 cache, and all tokens run over it, `TOKENS` at a time.
-fn prefill<S: Simd, F: Format, const TOKENS: usize>(
+/// Each piece of `PANELS` of these `panels` is unpacked into the L1 cache, and all tokens run over it, a tile at a time.
+fn prefill<S: Simd, F: Format, const PANELS: usize>(
     s: S,
-    matrix: Matrix,
+    (matrix, panels): (Matrix, Range<usize>),
     input: &[u32],
     sums: &mut Sums,
     scratch: &mut Scratch,
 ) {
     let (scheme, vectors) = (&F::SCHEME, unpacked_vectors::<S, F>());
     let group_words = INTEGER_TILE * Record::of(scheme).words();
-    let tile_words = matrix.columns / GROUP * group_words;
-    let tiles = input.chunks_exact(TOKENS / INTEGER_TILE * tile_words);
-    for blocks in even_pieces(scheme.blocks(matrix.columns), UNPACKED_VECTORS.div_ceil(vectors * scheme.groups())) {
+    let tiles = input.chunks_exact(matrix.columns / GROUP * group_words);
+    let longest = (UNPACKED_VECTORS / PANELS).div_ceil(vectors * scheme.groups());
+    for blocks in even_pieces(scheme.blocks(matrix.columns), longest) {
         let groups = blocks.start * scheme.groups()..blocks.end * scheme.groups();
-        let (codes, factors) =
-            scratch.take(groups.len() * (vectors + 2 * scheme.spans)).split_at_mut(groups.len() * vectors);
-        let factors: &mut [Factors] = cast_slice_mut(factors);
+        let room = groups.len() * (vectors + 2 * scheme.spans);
         let words = groups.start * group_words..groups.end * group_words;
         let bytes = blocks.start * scheme.block_bytes()..blocks.end * scheme.block_bytes();
-        for (index, panel) in matrix.panels().enumerate() {
-            vectorized!(s, unpack_blocks::<S, F>(s, Panel::new(panel), blocks.clone(), codes, factors));
-            let mut upcoming = matrix.upcoming(index, bytes.clone(), tiles.len());
+        for first in panels.clone().step_by(PANELS) {
+            let mut pieces: [Group<_>; PANELS] = [(&[][..], &[]); PANELS];
+            let rooms = scratch.take(PANELS * room).chunks_exact_mut(room);
+            for ((piece, room), panel) in pieces.iter_mut().zip(rooms).zip(matrix.panels().skip(first)) {
+                let (codes, factors) = room.split_at_mut(groups.len() * vectors);
+                let factors: &mut [Factors] = cast_slice_mut(factors);
+                vectorized!(s, unpack_blocks::<S, F>(s, Panel::new(panel), blocks.clone(), codes, factors));
+                *piece = (codes, factors);
+            }
+            let mut upcoming: [_; PANELS] = array::from_fn(|index| matrix.upcoming(first + PANELS - 1 + index, bytes.clone(), tiles.len()));
             vectorized!(s, {
                 for (number, input) in tiles.clone().enumerate() {
-                    upcoming.prefetch_share(s);
-                    let input = [&input[words.clone()], &input[input.len() - tile_words..][words.clone()]];
-                    unpacked_tile::<S, F, TOKENS>(s, sums.skip(number * TOKENS).tile(index), (codes, factors), input);
+                    upcoming.iter_mut().for_each(|upcoming| upcoming.prefetch_share(s));
+                    unpacked_tile::<S, F, PANELS>(s, (sums.skip(number * INTEGER_TILE), first), pieces, &input[words.clone()]);
                 }
             });
         }
@@ -138,28 +144,56 @@ fn unpack_blocks<S: Simd, F: Format>(
     }
 }
 
-/// Adds a piece's share to `sums`. Its tokens are those of the first of `input`, and then of the second.
+/// Adds the share of a piece of each panel from `first` on to one tile's `sums`, which stay in registers if they can.
 #[inline(always)]
-fn unpacked_tile<S: Simd, F: Format, const TOKENS: usize>(
+fn unpacked_tile<S: Simd, F: Format, const PANELS: usize>(
     s: S,
-    mut sums: [&mut Lanes; TOKENS],
-    (codes, factors): (&[[u8; VECTOR]], &[Factors]),
-    input: [&[u32]; 2],
+    (mut sums, first): (Sums, usize),
+    pieces: [Group<[[u8; VECTOR]]>; PANELS],
+    input: &[u32],
 ) {
-    let words = const { Record::of(&F::SCHEME).words() };
-    let groups = codes.chunks_exact(unpacked_vectors::<S, F>()).zip(factors.chunks_exact(F::SCHEME.spans));
-    let tiles = input[0].chunks_exact(INTEGER_TILE * words).zip(input[1].chunks_exact(INTEGER_TILE * words));
-    for (group, (first, second)) in groups.zip(tiles) {
-        add_group::<S, F, TOKENS>(s, &mut sums, group, &records([first, second], words));
+    if PANELS == 1 {
+        return add_groups::<S, F, 1>(s, [sums.tile(first)], [pieces[0]], input);
+    }
+    let mut own = [[[0.0; LANES]; INTEGER_TILE]; PANELS];
+    for panel in 0..PANELS {
+        for token in 0..INTEGER_TILE {
+            own[panel][token] = s.store(s.load(sums.at(token, first + panel)));
+        }
+    }
+    add_groups::<S, F, PANELS>(s, own.each_mut().map(|tile| tile.each_mut()), pieces, input);
+    for panel in 0..PANELS {
+        for token in 0..INTEGER_TILE {
+            *sums.at(token, first + panel) = s.store(s.load(&own[panel][token]));
+        }
     }
 }
 
-/// Each token's record, out of one group of one or two prepared tiles.
+/// For one panel or two.
 #[inline(always)]
-fn records<const TOKENS: usize>(tiles: [&[u32]; 2], words: usize) -> [&[u32]; TOKENS] {
-    let mut records = [tiles[0]; TOKENS];
+fn add_groups<S: Simd, F: Format, const PANELS: usize>(
+    s: S,
+    mut sums: [[&mut Lanes; INTEGER_TILE]; PANELS],
+    pieces: [Group<[[u8; VECTOR]]>; PANELS],
+    input: &[u32],
+) {
+    let (words, vectors, spans) = (const { Record::of(&F::SCHEME).words() }, unpacked_vectors::<S, F>(), F::SCHEME.spans);
+    let [(codes, factors), (last_codes, last_factors)] = [pieces[0], pieces[PANELS - 1]];
+    let first = codes.chunks_exact(vectors).zip(factors.chunks_exact(spans));
+    let last = last_codes.chunks_exact(vectors).zip(last_factors.chunks_exact(spans));
+    for ((first, last), tile) in first.zip(last).zip(input.chunks_exact(INTEGER_TILE * words)) {
+        let mut groups = [first; PANELS];
+        groups[PANELS - 1] = last;
+        add_group::<S, F, _, INTEGER_TILE, PANELS>(s, &mut sums, groups, &records(tile, words));
+    }
+}
+
+/// Each token's record, out of one group of a prepared tile.
+#[inline(always)]
+fn records<const TOKENS: usize>(tile: &[u32], words: usize) -> [&[u32]; TOKENS] {
+    let mut records = [tile; TOKENS];
     for token in 0..TOKENS {
-        records[token] = &tiles[token / INTEGER_TILE][token % INTEGER_TILE * words..][..words];
+        records[token] = &tile[token * words..][..words];
     }
     records
 }
