@@ -80,7 +80,12 @@ pub struct Finish<'a> {
     pub bias: Option<&'a [f32]>,
     /// Applied last.
     pub curve: Option<Curve>,
+    /// From one row of the results, or of the residual, to the next.
+    pub stride: usize,
 }
+
+/// Short rows that lie far apart are no stream to the processor, so the row this many later is asked for.
+const ROWS_AHEAD: usize = 6;
 
 /// Finishes each of `rows`, which are sums, perhaps a residual, and room for the results. The sums may be longer.
 pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>) {
@@ -89,7 +94,13 @@ pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = (&'a [f3
             let (whole, rest) = out.as_chunks_mut();
             let (count, row) = (whole.len(), [Some(sums), how.scales, how.bias, residual]);
             let [sums, scales, bias, residual] = [whole_vectors(row[0], count), whole_vectors(row[1], count), whole_vectors(row[2], count), whole_vectors(row[3], count)];
+            let start = whole.as_ptr();
             for (index, out) in whole.iter_mut().enumerate() {
+                let later = |row: *const Lanes| row.wrapping_add(index).cast::<f32>().wrapping_add(ROWS_AHEAD * how.stride).cast();
+                s.prefetch(later(start));
+                if !residual.is_empty() {
+                    s.prefetch(later(residual.as_ptr()));
+                }
                 let parts = [sums.get(index), scales.get(index), bias.get(index), residual.get(index)];
                 *out = s.store(finished(s, parts, how.curve));
             }

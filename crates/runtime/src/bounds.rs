@@ -7,8 +7,6 @@ use crate::{EncoderFacts, LanguageFacts, Machine, Settings};
 
 /// Enough tokens to amortize unpacking the weights, and few enough to keep the arena small.
 const DEFAULT_PREFILL_CHUNK: usize = 512;
-/// Enough for each thread of a small machine to take whole blocks of a product. No decoding waits for an encoder.
-const DEFAULT_PACKED_TOKENS: usize = 1024;
 /// By default the KV cache has room for two whole contexts, and for at least this many tokens.
 const DEFAULT_CACHE_TOKENS: usize = 1 << 16;
 /// Past this many, a step is bound by arithmetic, and more sequences only wait longer for each token.
@@ -171,7 +169,7 @@ pub(crate) fn of_encoder(settings: &Settings, model: EncoderFacts, machine: &Mac
     let rows = most_rows(machine, model.widest_row);
     let (context, supported) = (settings.context.unwrap_or(model.usual_context.min(rows)), model.context.min(rows));
     ensure!(context <= supported, InvalidArgument, "context is {context}, but the model supports {supported}");
-    Ok([context, settings.prefill_chunk.unwrap_or(DEFAULT_PACKED_TOKENS).min(rows)])
+    Ok([context, settings.prefill_chunk.unwrap_or(DEFAULT_PREFILL_CHUNK).min(rows)])
 }
 
 /// The tokens whose values of this `width` an op can read or write.

@@ -16,6 +16,8 @@ const WHOLE_TILES: usize = 12;
 pub(super) const BLOCK_TOKENS: usize = 11 * WHOLE_TILES;
 /// From this many blocks for each thread on, taking whole ones leaves the threads evenly loaded.
 const BLOCKS_PER_THREAD: usize = 3;
+/// With no more weights than this, moving activations between cores costs more than an uneven finish does.
+const FEW_WEIGHTS: usize = 640 << 10;
 /// The most sums of one kernel call, in vectors: 8 panels for a full block, and more for fewer tokens.
 pub(super) const CALL_SUMS: usize = 8 * BLOCK_TOKENS;
 /// The multiplications that a product must have for each thread, to be worth handing to it.
@@ -83,7 +85,9 @@ pub(super) struct Product<'a> {
 impl Product<'_> {
     pub fn run(&self, team: Team, staging: &mut Scratch) {
         let blocks = self.tokens.div_ceil(BLOCK_TOKENS);
-        if blocks < BLOCKS_PER_THREAD * team.threads() {
+        let weights = self.sides.iter().map(|side| side.panels * PANEL_ROWS * self.columns).sum::<usize>();
+        let is_brief = weights <= FEW_WEIGHTS && self.tokens >= BLOCK_TOKENS / 2 * team.threads();
+        if blocks < BLOCKS_PER_THREAD * team.threads() && !is_brief {
             return self.run_tokens(0..self.tokens, team, staging);
         }
         let (blocks, units) = (blocks.next_multiple_of(team.threads()), self.tokens.div_ceil(WHOLE_TILES));

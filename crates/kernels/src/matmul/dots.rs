@@ -182,6 +182,9 @@ fn dots_by_quads<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize, con
                     };
                 }
             }
+            if PANELS > 1 {
+                s.keep_order();
+            }
         }
     });
     if method == Method::Chain {

@@ -3,10 +3,9 @@
 //! Tokens are taken a tile at a time. Within a tile the order is by columns first and by token second, so that a
 //! kernel reads one stream. The last tile is as narrow as the tokens that are left.
 
-use bytemuck::{cast_ref, cast_slice_mut};
-use hotshoe_tensor::blocks::INT8_ROW_NORM;
+use bytemuck::cast_slice_mut;
 
-use super::scheme::{GROUP, QUADS, Scheme, Values};
+use super::{scales, scheme::{GROUP, QUADS, Scheme, Values}};
 use crate::{
     Isa,
     isa::{with_byte_simd, with_simd},
@@ -16,10 +15,6 @@ use crate::{
 
 /// The tokens of an integer tile. With one vector each, their chains fill 8 of AVX2's 16 registers.
 pub(super) const INTEGER_TILE: usize = 4;
-
-/// The largest norm of the input codes that meet one 16-bit sum of a chain over bounded weights. By Cauchy and Schwarz,
-/// that sum then fits.
-const BOUNDED_NORM: f32 = (i16::MAX as u16 / INT8_ROW_NORM) as f32;
 
 /// The form of prepared activations. Matrices that want the same form can share them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +27,7 @@ pub(super) struct Record {
     spans: usize,
     zero: u8,
     has_sums: bool,
-    /// Whether the scale also keeps the codes within [`BOUNDED_NORM`], and the sum of each pair within ±128.
+    /// Whether the scale also keeps the codes within the bounds that a chain over such weights needs.
     is_bounded: bool,
 }
 
@@ -53,19 +48,11 @@ impl Record {
         self.sums() + if self.has_sums { self.spans } else { 0 }
     }
 
+    /// Rounds one group, whose values are multiplied by `inverse` and whose codes by `scale`.
     #[inline(always)]
-    fn write<S: Simd>(self, s: S, values: &[Lanes; 2], record: &mut [u32]) {
-        let halves = [s.load(&values[0]), s.load(&values[1])];
-        // Magnitudes order as their bits do. A NaN's are the highest, so it reaches the scale and every product.
-        let mut largest = f32::from_bits(s.largest_word(magnitude_bits(s, halves[0]), magnitude_bits(s, halves[1])));
-        if self.is_bounded {
-            largest *= headroom(s, cast_ref(values), largest);
-        }
-        // Below this bound the reciprocal would overflow.
-        let inverse = s.splat(if largest > 1e-36 { 127.0 / largest } else { 0.0 });
-        let scale = largest / 127.0;
+    fn write<S: Simd>(self, s: S, values: &[Lanes; 2], [scale, inverse]: [f32; 2], record: &mut [u32]) {
+        let (halves, inverse) = ([s.load(&values[0]), s.load(&values[1])], s.splat(inverse));
         record[Self::SCALE] = scale.to_bits();
-
         let mut sums = [[0; 4]; 2];
         for half in 0..2 {
             let codes = s.round(s.mul(halves[half], inverse));
@@ -87,33 +74,6 @@ impl Record {
             }
         }
     }
-}
-
-/// How many times its `largest` magnitude a group must be scaled for, to keep within the bounds.
-#[inline(always)]
-fn headroom<S: Simd>(s: S, pairs: &[[f32; 2]; LANES], largest: f32) -> f32 {
-    let (mut left, mut right) = ([0.0; LANES], [0.0; LANES]);
-    for pair in 0..LANES {
-        (left[pair], right[pair]) = (pairs[pair][0], pairs[pair][1]);
-    }
-    let unit = s.splat(1.0 / largest.max(f32::MIN_POSITIVE));
-    let (left, right) = (s.mul(s.load(&left), unit), s.mul(s.load(&right), unit));
-    let pair_sums = magnitude_bits(s, s.add(left, right));
-    // A chain's two sums take alternate pairs.
-    let mut squares = s.store(s.mul_add(left, left, s.mul(right, right)));
-    for width in [8, 4, 2] {
-        for lane in 0..width {
-            squares[lane] += squares[lane + width];
-        }
-    }
-    // Rounding 16 codes adds at most 2 to their norm.
-    let for_norm = squares[0].max(squares[1]).sqrt() * (127.0 / (BOUNDED_NORM - 2.0));
-    for_norm.max(f32::from_bits(s.largest_word(pair_sums, pair_sums))).max(1.0)
-}
-
-#[inline(always)]
-fn magnitude_bits<S: Simd>(s: S, vector: S::Floats) -> S::Words {
-    s.and(s.as_bits(vector), s.splat_word(u32::MAX >> 1))
 }
 
 impl InputForm {
@@ -145,9 +105,12 @@ impl InputForm {
 #[inline(always)]
 fn quantize_tile<S: Simd>(s: S, record: Record, rows: &[f32], columns: usize, out: &mut [u32]) {
     let (tokens, words) = (rows.len() / columns, record.words());
-    for (token, row) in rows.chunks_exact(columns).enumerate() {
-        for (group, values) in row.as_chunks().0.as_chunks().0.iter().enumerate() {
-            record.write(s, values, &mut out[(group * tokens + token) * words..][..words]);
+    let (mut token, mut group) = (0, 0);
+    for groups in rows.as_chunks().0.as_chunks().0.chunks(LANES) {
+        let [scales, inverses] = scales::of_groups(s, groups, record.is_bounded);
+        for (values, (scale, inverse)) in groups.iter().zip(scales.into_iter().zip(inverses)) {
+            record.write(s, values, [scale, inverse], &mut out[(group * tokens + token) * words..][..words]);
+            (token, group) = if (group + 1) * GROUP == columns { (token + 1, 0) } else { (token, group + 1) };
         }
     }
 }

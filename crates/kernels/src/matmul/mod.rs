@@ -15,6 +15,7 @@ mod input;
 mod integer;
 mod layout;
 mod pack;
+mod scales;
 mod scheme;
 mod strided;
 

@@ -99,6 +99,13 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let [low, high] = both!(_mm256_movemask_ps, both!(_mm256_cmp_ps::<_CMP_LT_OQ>, a, b));
             (low | high << 8) as u16
         }
+        fn unzip(a: Self::Floats, b: Self::Floats) -> [Self::Floats; 2] {
+            // Shuffles work within 128-bit halves, which leaves the middle quarters swapped.
+            let (firsts, seconds) = ([a[0], b[0]], [a[1], b[1]]);
+            let evens: [__m256d; 2] = cast(both!(_mm256_shuffle_ps::<0x88>, firsts, seconds));
+            let odds: [__m256d; 2] = cast(both!(_mm256_shuffle_ps::<0xdd>, firsts, seconds));
+            cast([both!(_mm256_permute4x64_pd::<0xd8>, evens), both!(_mm256_permute4x64_pd::<0xd8>, odds)])
+        }
         fn transpose(square: Square) -> Square {
             // Shuffles work within 128-bit halves, so rows `i` and `i + 4` first trade those.
             let rows: [[__m128; 2]; 8] = cast(square);

@@ -85,6 +85,12 @@ impl Simd for Avx512 {
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), otherwise, then)
         }
 
+        fn unzip(a: __m512, b: __m512) -> [__m512; 2] {
+            let evens = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let odds = _mm512_add_epi32(evens, _mm512_set1_epi32(1));
+            [_mm512_permutex2var_ps(a, evens, b), _mm512_permutex2var_ps(a, odds, b)]
+        }
+
         fn round(vector: __m512) -> __m512i { _mm512_cvtps_epi32(vector) }
         fn convert(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
         fn as_bits(vector: __m512) -> __m512i { _mm512_castps_si512(vector) }

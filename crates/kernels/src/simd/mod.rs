@@ -97,6 +97,12 @@ pub(crate) trait Simd: Copy {
     }
     /// Keeps every bit, so the floats may stand for any elements of their size.
     fn transpose(self, square: Square) -> Square;
+    /// The even lanes of `a` and then of `b`; and the odd ones.
+    #[inline(always)]
+    fn unzip(self, a: Self::Floats, b: Self::Floats) -> [Self::Floats; 2] {
+        let both = [self.store(a), self.store(b)];
+        [0, 1].map(|parity| self.load(&std::array::from_fn(|lane| both.as_flattened()[2 * lane + parity])))
+    }
     fn reduce_sum(self, vector: Self::Floats) -> f32;
     fn reduce_max(self, vector: Self::Floats) -> f32;
 

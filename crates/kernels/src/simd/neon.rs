@@ -91,6 +91,10 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
         fn if_less(a: Self::Floats, b: Self::Floats, then: Self::Floats, otherwise: Self::Floats) -> Self::Floats {
             each!(vbslq_f32, each!(vcltq_f32, a, b), then, otherwise)
         }
+        fn unzip(a: Self::Floats, b: Self::Floats) -> [Self::Floats; 2] {
+            let (firsts, seconds) = ([a[0], a[2], b[0], b[2]], [a[1], a[3], b[1], b[3]]);
+            [each!(vuzp1q_f32, firsts, seconds), each!(vuzp2q_f32, firsts, seconds)]
+        }
         fn transpose(square: Square) -> Square {
             let rows: [[float32x4_t; 2]; 8] = cast(square);
             let mut result = rows;
