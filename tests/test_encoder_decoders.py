@@ -89,7 +89,9 @@ def test_the_generation_config_is_followed(generation, tmp_path):
     generator, sources = exact(save_folder(model, tmp_path)), [[*words(6, seed), END] for seed in range(6)]
     replies = generator.generate_batch(sources)
     assert [reply.token_ids for reply in replies] == [reference_reply(model, source) for source in sources]
-    assert [reply.finish_reason for reply in replies] == ["stop" if len(r.token_ids) < 11 else "length" for r in replies]
+    assert [reply.finish_reason for reply in replies] == [
+        "stop" if len(r.token_ids) < 11 else "length" for r in replies
+    ]
 
 
 @pytest.mark.parametrize("beams", [1, 3])

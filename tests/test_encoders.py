@@ -3,13 +3,14 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import hotshoe as hs
 import numpy as np
 import pytest
 import torch
 import transformers
 from tiny_encoders import ENCODERS, PAD, make, text_of, word_tokenizer, words
-from tiny_models import TOLERANCE, edit_json, edit_weights, relative_error, save_folder
+from tiny_models import TOLERANCE, edit_json, edit_weights, make_model, relative_error, save_folder, save_gguf
 
 # The longest passes the distance at which MPNet's and T5's biases stop changing.
 SEQUENCES = [words(1), words(150, 1), [*words(5, 2), PAD, *words(4, 3)], words(33, 4)]
@@ -81,6 +82,16 @@ def test_the_gpu_runs_all_of_it(family, tmp_path, gpu):
             assert relative_error(own, hidden_states(model.base_model, ids)) < TOLERANCE
         logits = model(torch.tensor(SEQUENCES[1:2])).logits[0]
         assert relative_error(encoder.classify(SEQUENCES)[1].logits, logits) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("pooling", "rows"), [(gguf.PoolingType.LAST, slice(-1, None)), (gguf.PoolingType.MEAN, slice(None))]
+)
+def test_a_decoders_gguf_is_pooled_as_it_says(pooling, rows, tmp_path):
+    model = make_model("qwen3")
+    path = save_gguf(model, tmp_path / "tiny.gguf", edit=lambda writer: writer.add_pooling_type(pooling))
+    expected = hidden_states(model.model, SEQUENCES[1])[rows].mean(axis=0, keepdims=True)
+    assert relative_error(hs.Encoder(path).embed(SEQUENCES[1:2]), expected / np.linalg.norm(expected)) < TOLERANCE
 
 
 def test_the_first_checkpoints_have_other_names_and_a_count_of_positions(bert):

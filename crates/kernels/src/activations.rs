@@ -1,6 +1,9 @@
 //! The non-linearities that follow a product. The slices of one call are equally long.
 
-use std::{array, f32::consts::{FRAC_2_PI, LOG2_E}};
+use std::{
+    array,
+    f32::consts::{FRAC_2_PI, LOG2_E},
+};
 
 use crate::{
     Isa,
@@ -88,15 +91,26 @@ pub struct Finish<'a> {
 const ROWS_AHEAD: usize = 6;
 
 /// Finishes each of `rows`, which are sums, perhaps a residual, and room for the results. The sums may be longer.
-pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>) {
+pub fn finish<'a>(
+    isa: Isa,
+    how: Finish,
+    rows: &mut dyn Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>,
+) {
     with_simd!(isa, |s| {
         for (sums, residual, out) in rows {
             let (whole, rest) = out.as_chunks_mut();
             let (count, row) = (whole.len(), [Some(sums), how.scales, how.bias, residual]);
-            let [sums, scales, bias, residual] = [whole_vectors(row[0], count), whole_vectors(row[1], count), whole_vectors(row[2], count), whole_vectors(row[3], count)];
+            let [sums, scales, bias, residual] = [
+                whole_vectors(row[0], count),
+                whole_vectors(row[1], count),
+                whole_vectors(row[2], count),
+                whole_vectors(row[3], count),
+            ];
             let start = whole.as_ptr();
             for (index, out) in whole.iter_mut().enumerate() {
-                let later = |row: *const Lanes| row.wrapping_add(index).cast::<f32>().wrapping_add(ROWS_AHEAD * how.stride).cast();
+                let later = |row: *const Lanes| {
+                    row.wrapping_add(index).cast::<f32>().wrapping_add(ROWS_AHEAD * how.stride).cast()
+                };
                 s.prefetch(later(start));
                 if !residual.is_empty() {
                     s.prefetch(later(residual.as_ptr()));
@@ -105,7 +119,9 @@ pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = (&'a [f3
                 *out = s.store(finished(s, parts, how.curve));
             }
             if !rest.is_empty() {
-                let padded = row.map(|part| part.map(|part| array::from_fn(|lane| part.get(count * LANES + lane).copied().unwrap_or(0.0))));
+                let padded = row.map(|part| {
+                    part.map(|part| array::from_fn(|lane| part.get(count * LANES + lane).copied().unwrap_or(0.0)))
+                });
                 store_cut(s, finished(s, padded.each_ref().map(Option::as_ref), how.curve), rest);
             }
         }

@@ -59,8 +59,12 @@ impl<'a> Destination<'a> {
         scales: Option<&[f32]>,
     ) {
         let own = |vector: Option<&'a [f32]>| vector.map(|vector| &vector[columns.clone()]);
-        let finish =
-            Finish { scales: scales.map(|scales| &scales[columns.clone()]), bias: own(self.bias), curve: self.curve, stride: self.width };
+        let finish = Finish {
+            scales: scales.map(|scales| &scales[columns.clone()]),
+            bias: own(self.bias),
+            curve: self.curve,
+            stride: self.width,
+        };
         let rows = &mut rows.map(|(row, sums)| {
             let place = row * self.width + columns.start..row * self.width + columns.end;
             // SAFETY: the caller gives each element to one call.

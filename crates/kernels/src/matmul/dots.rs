@@ -132,7 +132,8 @@ fn add_span<S: Simd, F: Format, C: Codes + ?Sized, const TOKENS: usize, const PA
         let input_scale = s.splat(f32::from_bits(records[token][Record::SCALE]));
         for panel in 0..PANELS {
             let [weight_scale, min] = factors[panel];
-            let scale = if matches!(F::SCHEME.scale, Scale::PerRow) { input_scale } else { s.mul(weight_scale, input_scale) };
+            let scale =
+                if matches!(F::SCHEME.scale, Scale::PerRow) { input_scale } else { s.mul(weight_scale, input_scale) };
             let mut sum = s.mul_add(s.convert(dots[panel][token]), scale, s.load(sums[panel][token]));
             if F::SCHEME.has_min {
                 let total = s.splat(f32::from_bits(records[token][record.sums() + span]));

@@ -5,7 +5,10 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::{scales, scheme::{GROUP, QUADS, Scheme, Values}};
+use super::{
+    scales,
+    scheme::{GROUP, QUADS, Scheme, Values},
+};
 use crate::{
     Isa,
     isa::{with_byte_simd, with_simd},

@@ -114,11 +114,17 @@ fn prefill<S: Simd, F: Format, const PANELS: usize>(
                 vectorized!(s, unpack_blocks::<S, F>(s, Panel::new(panel), blocks.clone(), codes, factors));
                 *piece = (codes, factors);
             }
-            let mut upcoming: [_; PANELS] = array::from_fn(|index| matrix.upcoming(first + PANELS - 1 + index, bytes.clone(), tiles.len()));
+            let mut upcoming: [_; PANELS] =
+                array::from_fn(|index| matrix.upcoming(first + PANELS - 1 + index, bytes.clone(), tiles.len()));
             vectorized!(s, {
                 for (number, input) in tiles.clone().enumerate() {
                     upcoming.iter_mut().for_each(|upcoming| upcoming.prefetch_share(s));
-                    unpacked_tile::<S, F, PANELS>(s, (sums.skip(number * INTEGER_TILE), first), pieces, &input[words.clone()]);
+                    unpacked_tile::<S, F, PANELS>(
+                        s,
+                        (sums.skip(number * INTEGER_TILE), first),
+                        pieces,
+                        &input[words.clone()],
+                    );
                 }
             });
         }
@@ -177,7 +183,8 @@ fn add_groups<S: Simd, F: Format, const PANELS: usize>(
     pieces: [Group<[[u8; VECTOR]]>; PANELS],
     input: &[u32],
 ) {
-    let (words, vectors, spans) = (const { Record::of(&F::SCHEME).words() }, unpacked_vectors::<S, F>(), F::SCHEME.spans);
+    let (words, vectors, spans) =
+        (const { Record::of(&F::SCHEME).words() }, unpacked_vectors::<S, F>(), F::SCHEME.spans);
     let [(codes, factors), (last_codes, last_factors)] = [pieces[0], pieces[PANELS - 1]];
     let first = codes.chunks_exact(vectors).zip(factors.chunks_exact(spans));
     let last = last_codes.chunks_exact(vectors).zip(last_factors.chunks_exact(spans));

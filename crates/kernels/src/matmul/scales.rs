@@ -36,7 +36,8 @@ fn headroom<S: Simd>(s: S, groups: &[[Lanes; 2]], largest: S::Floats) -> S::Floa
     let (mut pair_sums, mut squares) = ([s.splat(0.0); LANES], [s.splat(0.0); LANES]);
     for (index, (unit, [low, high])) in units.into_iter().zip(groups).enumerate() {
         let [left, right] = s.unzip(s.mul(s.load(low), s.splat(unit)), s.mul(s.load(high), s.splat(unit)));
-        (pair_sums[index], squares[index]) = (magnitude(s, s.add(left, right)), s.mul_add(left, left, s.mul(right, right)));
+        (pair_sums[index], squares[index]) =
+            (magnitude(s, s.add(left, right)), s.mul_add(left, left, s.mul(right, right)));
     }
     // A chain's two sums take alternate pairs.
     let mut norms = s.store(Fold::Largest.join(s, Fold::Sum.by_parity(s, squares)));
@@ -74,7 +75,8 @@ impl Fold {
         for count in [4, 2, 1] {
             for index in 0..count {
                 for parity in 0..2 {
-                    parts[index][parity] = self.join(s, s.unzip(parts[2 * index][parity], parts[2 * index + 1][parity]));
+                    parts[index][parity] =
+                        self.join(s, s.unzip(parts[2 * index][parity], parts[2 * index + 1][parity]));
                 }
             }
         }
