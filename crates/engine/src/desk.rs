@@ -6,7 +6,8 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU32, Ordering},
     },
-    thread,
+    task::{self, Poll, Wake, Waker},
+    thread::{self, Thread},
     time::Duration,
 };
 
@@ -35,6 +36,26 @@ pub struct Caller {
 impl Default for Caller {
     fn default() -> Self {
         Self { interrupt: Arc::new(|| Ok(())), waits_for_room: true }
+    }
+}
+
+/// Blocks this thread on `poll`, unless `interrupt` fails first.
+pub fn poll_until_ready<T>(mut poll: impl FnMut(&mut task::Context) -> Poll<T>, interrupt: &Interrupt) -> Result<T> {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        if let Poll::Ready(value) = poll(&mut task::Context::from_waker(&waker)) {
+            return Ok(value);
+        }
+        thread::park_timeout(POLL);
+        interrupt()?;
     }
 }
 

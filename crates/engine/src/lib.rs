@@ -48,7 +48,7 @@ pub use completion::{Chunk, Completion, FinishReason, TokenLogprobs, Usage};
 pub use constraint::{Constraints, Matcher, Pattern};
 pub use conventions::{Conventions, Rules, Stopping};
 pub use decoder::Decoder;
-pub use desk::{Caller, Interrupt};
+pub use desk::{Caller, Interrupt, poll_until_ready};
 pub use engine::{Engine, Pin};
 pub use limits::{Limits, SourceLimits, check_tokens};
 pub use options::{GenerateOptions, Prefix};

@@ -5,14 +5,13 @@ use std::{
     fmt, future,
     iter::FusedIterator,
     sync::{Arc, Mutex},
-    task::{Context, Poll, Wake, Waker},
-    thread::{self, Thread},
+    task::{Context, Poll, Waker},
 };
 
 use hotshoe_runtime::Invocation;
 use hotshoe_tensor::{Result, bail};
 
-use crate::{Caller, Chunk, Completion, Engine, Interrupt, desk::POLL, lock};
+use crate::{Caller, Chunk, Completion, Engine, Interrupt, lock, poll_until_ready};
 
 /// Where a job sends its chunks. By default that is nowhere.
 #[derive(Clone, Default)]
@@ -124,29 +123,15 @@ impl Stream {
     }
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
 impl Iterator for Stream {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            if let Poll::Ready(next) = self.poll_next(&mut Context::from_waker(&waker)) {
-                return next;
-            }
-            thread::park_timeout(POLL);
-            if let Err(error) = (self.interrupt)() {
-                self.cancel();
-                return Some(Err(error));
-            }
-        }
+        let interrupt = self.interrupt.clone();
+        poll_until_ready(|context| self.poll_next(context), &interrupt).unwrap_or_else(|error| {
+            self.cancel();
+            Some(Err(error))
+        })
     }
 }
 

@@ -5,17 +5,12 @@ use std::{
     fmt, future,
     iter::FusedIterator,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    task::{Context, Poll, Wake, Waker},
-    thread::{self, Thread},
+    task::{Context, Poll, Waker},
 };
 
-use hotshoe_engine::Interrupt;
+use hotshoe_engine::{Interrupt, poll_until_ready};
 
-use super::{
-    AudioProgress, Segment, Transcript,
-    job::Listener,
-    running::{POLL, cancel},
-};
+use super::{AudioProgress, Segment, Transcript, job::Listener, running::cancel};
 use crate::{Invocation, Result};
 
 #[derive(Clone, Default)]
@@ -112,30 +107,16 @@ impl Segments {
     }
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
 impl Iterator for Segments {
     type Item = Result<Segment>;
 
     fn next(&mut self) -> Option<Result<Segment>> {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            if let Poll::Ready(next) = self.poll_next(&mut Context::from_waker(&waker)) {
-                return next;
-            }
-            thread::park_timeout(POLL);
-            if let Err(error) = (self.interrupt)() {
-                self.has_ended = true;
-                cancel(std::slice::from_ref(&self.invocation));
-                return Some(Err(error));
-            }
-        }
+        let interrupt = self.interrupt.clone();
+        poll_until_ready(|context| self.poll_next(context), &interrupt).unwrap_or_else(|error| {
+            self.has_ended = true;
+            cancel(std::slice::from_ref(&self.invocation));
+            Some(Err(error))
+        })
     }
 }
 
