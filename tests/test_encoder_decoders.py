@@ -80,6 +80,7 @@ def test_t5_keeps_float32_where_float16_overflows(tmp_path, gpu):
         {"num_beams": 3, "early_stopping": "never", "length_penalty": 1.5, "forced_bos_token_id": 9},
         {"num_beams": 3, "early_stopping": False, "renormalize_logits": True, "suppress_tokens": list(range(30, 90))},
         {"forced_bos_token_id": 9, "bad_words_ids": [[9, id] for id in range(80)], "repetition_penalty": 1.5},
+        {"encoder_no_repeat_ngram_size": 1, "suppress_tokens": list(range(30, 90)), "min_length": 30},
     ],
 )
 def test_the_generation_config_is_followed(generation, tmp_path):
@@ -107,6 +108,11 @@ def test_a_target_prefix_starts_the_reply(bart, beams):
         assert reply.text.startswith(text_of(prefix))
     scores = generator.score(SOURCES[2], [text_of([7, 8])], target_prefix=prefix)[0]
     np.testing.assert_allclose(scores, reference_scores(model, SOURCES[2], [*prefix, 7, 8, END])[3:], atol=2e-4)
+
+
+def test_a_model_that_samples_searches_no_beams(tmp_path):
+    generator = exact(translator("bart", tmp_path, do_sample=True, temperature=50.0, num_beams=3, max_length=12)[1])
+    assert generator.generate(SOURCES[2], seed=1).token_ids != generator.generate(SOURCES[2], seed=2).token_ids
 
 
 def test_a_source_is_encoded_once_and_shared(bart):
@@ -174,6 +180,7 @@ def test_a_long_source_is_refused_or_loses_its_end(bart):
         (lambda g: g.generate([]), "the prompt is empty"),
         (lambda g: g.generate([96]), "token id 96"),
         (lambda g: g.generate([5], target_prefix=[96]), "target_prefix has token id 96"),
+        (lambda g: g.generate([5], target_prefix=[6] * 4, max_tokens=4), "takes 5 tokens.*only 4"),
         (lambda g: g.generate("w5", target_language="de"), "de"),
         (lambda g: g.chat([{"role": "user", "content": "w5"}]), "not messages"),
         (lambda g: g.logits([5]), "use generate or score"),

@@ -13,7 +13,7 @@ from tiny_encoders import ENCODERS, PAD, make, text_of, word_tokenizer, words
 from tiny_models import TOLERANCE, edit_json, edit_weights, make_model, relative_error, save_folder, save_gguf
 
 # The longest passes the distance at which MPNet's and T5's biases stop changing.
-SEQUENCES = [words(1), words(150, 1), [*words(5, 2), PAD, *words(4, 3)], words(33, 4)]
+SEQUENCES = [words(1), words(150, 1), [*words(5, 2), PAD, *words(4, 3)], [*words(33, 4), PAD]]
 TEXTS = [text_of(words(count, count)) for count in [1, 7, 30, 3]]
 SENTENCES = ["A man is playing a guitar.", "", "Übergrößenträger 你好 \N{GRINNING FACE}", "The cat sits outside. " * 20]
 
@@ -134,12 +134,21 @@ def test_pooling_dense_layers_prompts_and_length_follow_the_files(bert, modes, i
     from sentence_transformers.sentence_transformer.modules import Dense
 
     torch.manual_seed(0)
-    layers = [Dense(48 * len(modes), 40), Dense(40, 24, bias=False, activation_function=torch.nn.Identity())]
+    layers = [Dense(48 * len(modes), 40), Dense(40, 40, use_residual=True)]
+    layers.append(Dense(40, 30, bias=False, activation_function=torch.nn.Identity(), use_residual=True))
     pooling = {f"pooling_mode_{mode}": True for mode in modes} | {"include_prompt": include_prompt}
     prompts = {"query": "w5 w6 ", "document": "w7 "}
-    describe(bert, pooling, layers, normalize=include_prompt, prompts=prompts, default_prompt_name="document")
+    describe(
+        bert,
+        pooling,
+        layers,
+        normalize=include_prompt,
+        prompts=prompts,
+        default_prompt_name="document",
+        truncate_dim=24,
+    )
     reference = sentence_transformers.SentenceTransformer(str(bert), device="cpu")
-    reference.save(str(bert / "newer"))
+    reference.save(str(bert / "newer"), create_model_card=False)
 
     for folder in [bert, bert / "newer"]:
         encoder = hs.Encoder(folder)
@@ -170,6 +179,31 @@ def test_a_cross_encoder_matches(reranker, sentence_transformers):
     pairs = [(query, document) for document in documents]
     expected = sentence_transformers.CrossEncoder(str(reranker), device="cpu").predict(pairs)
     np.testing.assert_allclose(hs.Encoder(reranker).rerank(query, documents, truncate=True), expected, atol=1e-4)
+
+
+def test_a_cross_encoder_gets_its_default_prompt(tmp_path, sentence_transformers):
+    word_tokenizer().save_pretrained(tmp_path)
+    save_folder(make("roberta", transformers.AutoModelForSequenceClassification, num_labels=1), tmp_path)
+    reference = sentence_transformers.CrossEncoder(str(tmp_path), prompts={"ask": "w5 w6 "}, default_prompt_name="ask")
+    reference.save(str(tmp_path / "saved"), create_model_card=False)
+    expected = reference.predict([(TEXTS[0], text) for text in TEXTS])
+    np.testing.assert_allclose(hs.Encoder(tmp_path / "saved").rerank(TEXTS[0], TEXTS), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "message"),
+    [
+        ("sentence_bert_config.json", {"modality_config": {"message": {"format": "flat"}}}, "chat template"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {"max_length": 5}}}, "processing_kwargs"),
+        ("sentence_bert_config.json", {"transformer_task": "text-generation"}, "transformer_task"),
+        ("config_sentence_transformers.json", {"model_type": "CrossEncoder"}, "only a cross-encoder whose head"),
+    ],
+)
+def test_files_that_ask_for_more_are_refused(bert, file, changes, message):
+    describe(bert, {"pooling_mode_mean_tokens": True})
+    edit_json(bert / file, **changes)
+    with pytest.raises(ValueError, match=message):
+        hs.Encoder(bert)
 
 
 def test_a_text_has_the_same_bits_alone_in_a_batch_and_from_threads(bert):

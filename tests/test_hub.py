@@ -140,7 +140,7 @@ def test_an_unknown_architecture_is_refused_before_any_weights(hub, folder):
 def test_a_repository_without_safetensors_says_so(hub, folder):
     (folder / WEIGHTS).unlink()
     hub.publish("owner/tiny", folder)
-    with pytest.raises(FileNotFoundError, match="owner/tiny has no model.safetensors"):
+    with pytest.raises(FileNotFoundError, match=r"owner/tiny has no model.safetensors.*pickle.*refs/pr"):
         hs.Generator("owner/tiny")
 
 

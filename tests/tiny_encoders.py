@@ -60,7 +60,9 @@ ENCODERS = {
 TRANSLATORS = {
     "t5": ("t5", _T5),
     "flan-t5": ("t5", {**_T5, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+    "t5 with another activation": ("t5", {**_T5, "feed_forward_proj": "gated-gelu", "dense_act_fn": "silu"}),
     "bart": ("bart", _BART),
+    "untied bart": ("bart", {**_BART, "tie_word_embeddings": False}),
     "marian": ("marian", {**_BART, "activation_function": "swish", "scale_embedding": True}),
     "marian with two vocabularies": (
         "marian",

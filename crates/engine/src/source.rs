@@ -63,7 +63,8 @@ impl Source {
         [self.key | SOURCE_ROOT | 1, (self.key | SOURCE_ROOT) & !1]
     }
 
-    pub(crate) fn tokens(&self) -> &[u32] {
+    /// Those of a text.
+    pub fn tokens(&self) -> &[u32] {
         &self.marks[..self.length]
     }
 }

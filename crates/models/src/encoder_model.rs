@@ -62,6 +62,8 @@ pub struct Reader {
 pub struct Classifier {
     /// What it is given of a text.
     pub pooling: Pooling,
+    /// A decoder's head reads the last token that is not this one.
+    pub padding: Option<u32>,
     /// One for each logit.
     pub labels: Vec<String>,
     /// What makes the scores of labels.
@@ -92,7 +94,7 @@ impl EncoderModel {
 
     /// The model of a GGUF file, all of whose shards are in `index`.
     pub fn from_gguf(index: &ParameterIndex) -> Result<Self> {
-        Self::build(&Config::gguf(index.metadata()), index, Sentences { normalizes: true, ..Sentences::default() })
+        Self::build(&Config::gguf(index.metadata()), index, Sentences::of_gguf())
     }
 
     fn build(config: &Config, index: &ParameterIndex, mut sentences: Sentences) -> Result<Self> {
@@ -162,7 +164,9 @@ impl Classifier {
                 bail!(Unsupported, "the cross-encoder's activation is {other}, but must be Identity or Sigmoid")
             }
         };
-        Ok(Self { pooling, labels: (0..count).map(label).collect(), squash, rank_squash })
+        let padding = config.read(Name::folder("pad_token_id"), "a token id", serde_json::Value::as_i64)?;
+        let padding = padding.and_then(|id| u32::try_from(id).ok()).filter(|_| pooling == Pooling::Last);
+        Ok(Self { pooling, padding, labels: (0..count).map(label).collect(), squash, rank_squash })
     }
 }
 

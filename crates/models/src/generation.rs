@@ -70,6 +70,8 @@ pub struct TargetDefaults {
     pub early_stopping: Option<bool>,
     /// Runs of tokens that no reply completes.
     pub banned: Vec<Vec<u32>>,
+    /// No reply repeats a run of this many tokens of its source. 0 is off.
+    pub source_ngram_size: usize,
     /// Whether what bans and penalties leave is made a distribution again.
     pub renormalizes: bool,
 }
@@ -106,6 +108,7 @@ impl TargetDefaults {
                 .read(Name::folder("early_stopping"), r#"true, false or "never""#, stopping)?
                 .unwrap_or(Some(false)),
             banned: suppressed.chain::<Vec<_>>(banned.unwrap_or_default()).collect(),
+            source_ngram_size: count("encoder_no_repeat_ngram_size")?.unwrap_or(0),
             renormalizes: config.flag(Name::folder("renormalize_logits"))?,
         })
     }

@@ -11,7 +11,7 @@ use hotshoe_tensor::{Result, bail, ensure, error};
 use serde_json::Value;
 
 use crate::{
-    blocks::Linear,
+    blocks::{Linear, add},
     config::{Config, quote, read_optional},
     name::Name,
     scope::Scope,
@@ -70,6 +70,9 @@ pub struct Sentences {
     pub default_prompt: Option<String>,
     /// Whether a query and a document are compared by their dot product, and not by their cosine.
     pub compares_by_dot: bool,
+    /// An embedding keeps only this many values, after it is normalized.
+    pub cut_to: Option<usize>,
+    is_cross_encoder: bool,
     /// What a cross-encoder's score passes through, as PyTorch names it.
     pub(crate) activation: Option<String>,
     /// They come between the pooling and the normalizing.
@@ -82,6 +85,8 @@ pub(crate) struct Dense {
     path: String,
     linear: Linear,
     activation: Option<Unary>,
+    /// Whether its input is added to its result, through a second matrix if their widths differ.
+    has_residual: bool,
 }
 
 /// Whether a folder has the files of sentence-transformers.
@@ -101,6 +106,11 @@ pub(crate) fn gguf_pooling(config: &Config) -> Result<Option<Pooling>> {
 }
 
 impl Sentences {
+    /// A GGUF says only how to pool.
+    pub(crate) fn of_gguf() -> Self {
+        Self { normalizes: true, ..Self::default() }
+    }
+
     /// Without the files, `poolings` is empty. The weights of dense layers are added to `index`.
     pub(crate) fn read(folder: &Path, index: &mut ParameterIndex, options: &LoadOptions) -> Result<Self> {
         let mut this = Self::default();
@@ -110,6 +120,7 @@ impl Sentences {
         if let Some(json) = read_optional(&folder.join(TRANSFORMER))? {
             let config = Config::json(TRANSFORMER, &json)?;
             this.max_tokens = config.size(Name::folder("max_seq_length"))?;
+            refuse_other_inputs(&config)?;
             this.lowers_case = config.flag(Name::folder("do_lower_case"))?;
         }
         if let (None, Some(json)) = (this.max_tokens, read_optional(&folder.join(TOKENIZER))?) {
@@ -150,6 +161,11 @@ impl Sentences {
                 ),
             }
         }
+        ensure!(
+            !this.is_cross_encoder || this.poolings.is_empty(),
+            Unsupported,
+            "{MODULES} pools, but only a cross-encoder whose head is part of its transformer can run"
+        );
         Ok(this)
     }
 
@@ -164,6 +180,8 @@ impl Sentences {
         }
         self.compares_by_dot =
             config.text(Name::folder("similarity_fn_name"))?.is_some_and(|name| name.starts_with("dot"));
+        self.cut_to = config.size(Name::folder("truncate_dim"))?;
+        self.is_cross_encoder = config.text(Name::folder("model_type"))?.is_some_and(|kind| kind == "CrossEncoder");
         self.activation = config.text(Name::folder("activation_fn"))?;
         Ok(())
     }
@@ -203,18 +221,42 @@ impl Dense {
                 );
             }
         };
+        for key in ["module_input_name", "module_output_name"] {
+            config.choice(Name::folder(key), &[("sentence_embedding", ())])?;
+        }
+        let has_residual = config.flag(Name::folder("use_residual"))?;
         let has_bias = config.boolean(Name::folder("bias"))?.unwrap_or(true);
         Ok(Self {
             path: path.into(),
             linear: Linear::new(size("in_features")?, size("out_features")?, has_bias),
             activation,
+            has_residual,
         })
     }
 
     pub fn apply(&self, root: &Scope, input: ValueId) -> Result<ValueId> {
-        let input = self.linear.apply(&root.join(&self.path).at(Name::folder("linear")), input, None)?;
-        self.activation.map_or(Ok(input), |function| root.push(Op::Unary { function, input }))
+        let (scope, linear) = (root.join(&self.path), self.linear);
+        let projected = linear.apply(&scope.at(Name::folder("linear")), input, None)?;
+        let result =
+            self.activation.map_or(Ok(projected), |function| root.push(Op::Unary { function, input: projected }))?;
+        match (self.has_residual, linear.inputs == linear.outputs) {
+            (false, _) => Ok(result),
+            (true, true) => add(root, result, input),
+            (true, false) => {
+                Linear { bias: false, ..linear }.apply(&scope.at(Name::folder("residual")), input, Some(result))
+            }
+        }
     }
+}
+
+/// Refuses a transformer that is given more than a prompt and a text, or is asked for more than states or labels.
+fn refuse_other_inputs(config: &Config) -> Result<()> {
+    config.choice(Name::folder("transformer_task"), &[("feature-extraction", ()), ("sequence-classification", ())])?;
+    let (modalities, options) = (Name::folder("modality_config"), Name::folder("processing_kwargs"));
+    if config.at(modalities)?.has(Name::folder("message")) {
+        return Err(config.unsupported(modalities, "texts cannot be sent through a chat template, as `message` asks"));
+    }
+    if config.at(options)?.is_empty() { Ok(()) } else { Err(config.unsupported(options, "none are supported")) }
 }
 
 /// A Python class without its module, which moves from release to release.

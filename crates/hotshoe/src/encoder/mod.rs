@@ -42,7 +42,7 @@ struct Shared {
     reader: Reader,
     dense: Option<Function>,
     classify: Option<Function>,
-    /// Of a token's state, and of an embedding.
+    /// Of a token's state, and of an embedding before any cut.
     widths: [usize; 2],
     info: Info,
 }
@@ -104,17 +104,19 @@ impl Encoder {
         texts: impl IntoIterator<Item = impl Into<Passage>>,
         options: &EmbedOptions,
     ) -> Result<Invocation<Embeddings>> {
-        let (width, normalizes) = (self.width(), self.shared.reader.sentences.normalizes);
-        let kept = options.dimensions.unwrap_or(width);
+        let (width, kept) = (self.shared.widths[1], options.dimensions.unwrap_or(self.width()));
+        let normalizes = self.shared.reader.sentences.normalizes;
+        // The model's own cut comes after it normalizes, and a caller's before.
+        let normalized = if options.dimensions.is_some() { kept } else { width };
         ensure!((1..=width).contains(&kept), InvalidArgument, "dimensions is {kept}, but must be from 1 to {width}");
         let sequences =
             self.to_embed(("texts", texts.into_iter().map(Into::into)), self.prompt(options)?, options.truncate)?;
         let (count, tokens) = (sequences.len(), sequences.iter().map(|sequence| sequence.tokens.len()).sum());
         let finish = move |mut values: Vec<f32>| {
+            values.chunks_mut(width).filter(|_| normalizes).for_each(|vector| normalize(&mut vector[..normalized]));
             if kept < width {
                 values = values.chunks(width).flat_map(|vector| &vector[..kept]).copied().collect();
             }
-            values.chunks_mut(kept).filter(|_| normalizes).for_each(normalize);
             Ok(Embeddings { vectors: Tensor::from_vec(values, &[count, kept])?, tokens })
         };
         self.shared.batcher.submit(self.embedding(sequences), finish, &self.caller)
@@ -159,10 +161,11 @@ impl Encoder {
             self.first_prompt(&DOCUMENT_PROMPTS),
             truncate,
         )?);
-        let (width, normalizes) = (self.width(), reader.sentences.normalizes || !reader.sentences.compares_by_dot);
+        let (width, kept, sentences) = (self.shared.widths[1], self.width(), &reader.sentences);
+        let normalized = if sentences.compares_by_dot { sentences.normalizes.then_some(width) } else { Some(kept) };
         let finish = move |mut values: Vec<f32>| {
-            values.chunks_mut(width).filter(|_| normalizes).for_each(normalize);
-            Ok(values[width..].chunks(width).map(|document| dot(&values[..width], document)).collect())
+            normalized.inspect(|&length| values.chunks_mut(width).for_each(|vector| normalize(&mut vector[..length])));
+            Ok(values[width..].chunks(width).map(|document| dot(&values[..kept], document)).collect())
         };
         batcher.submit(self.embedding(sequences), finish, &self.caller)
     }
@@ -203,7 +206,7 @@ impl Encoder {
 
     /// The length of an embedding.
     pub fn width(&self) -> usize {
-        self.shared.widths[1]
+        self.shared.reader.sentences.cut_to.unwrap_or(usize::MAX).min(self.shared.widths[1])
     }
 
     /// The model's tokenizer. Fails with `NotFound` if it has none, in which case passages must be token ids.
@@ -240,8 +243,12 @@ impl Encoder {
     }
 
     fn classification(&self, passages: (&str, impl Iterator<Item = Passage>), truncate: bool) -> Result<Reading> {
-        let (pooling, Shared { classify, widths: [width, _], .. }) = (self.classifier()?.pooling, &*self.shared);
-        Ok(pooled(self.sequences(passages, "", truncate)?, (vec![pooling], *width), classify.clone()))
+        let (&Classifier { pooling, padding, .. }, shared) = (self.classifier()?, &*self.shared);
+        let mut sequences = self.sequences(passages, self.first_prompt(&[]), truncate)?;
+        for Sequence { tokens, rows, .. } in &mut sequences {
+            rows.end = 1 + tokens.iter().rposition(|&id| Some(id) != padding).unwrap_or(0);
+        }
+        Ok(pooled(sequences, (vec![pooling], shared.widths[0]), shared.classify.clone()))
     }
 
     fn read(&self, reading: Reading) -> Result<Arc<Vec<f32>>> {

@@ -6,7 +6,7 @@ use hotshoe_engine::{Checked, Conditions, Conventions, Request, Source, Stopping
 use hotshoe_models::TargetDefaults;
 use hotshoe_tensor::{bail, ensure};
 
-use super::Generator;
+use super::{Generator, Shared};
 use crate::{ChatOptions, GenerateOptions, Prefix, Prompt, Result};
 
 /// Refuses the options that only an encoder-decoder has.
@@ -32,7 +32,7 @@ impl Generator {
         prompt: Prompt,
         options: &GenerateOptions,
     ) -> Result<Checked> {
-        let (source, opening) = (Some(self.source(prompt, options)?), self.opening(target, options)?);
+        let (source, opening) = (self.source(prompt, options)?, self.opening(target, options)?);
         let is_constrained = options.pattern()?.is_some();
         let is_free = options.target_prefix.is_none() || !is_constrained;
         ensure!(
@@ -45,19 +45,31 @@ impl Generator {
             Some(false) => Stopping::Likely,
             None => Stopping::Certain,
         };
-        let (closing, banned, renormalizes) = (target.last_token, target.banned.clone(), target.renormalizes);
+        let (closing, mut banned, renormalizes) = (target.last_token, target.banned.clone(), target.renormalizes);
+        if target.source_ngram_size > 0 {
+            banned.extend(source.tokens().windows(target.source_ngram_size).map(<[u32]>::to_vec));
+        }
+        let Shared { defaults, info, .. } = &*self.shared;
+        let most = options.max_tokens.or(defaults.max_tokens.map(|most| most.max(options.min_tokens)));
+        let (most, forced) =
+            (most.unwrap_or(usize::MAX).min(info.context - 1), opening.len() + usize::from(closing.is_some()));
+        ensure!(
+            options.target_prefix.is_none() || forced <= most,
+            InvalidArgument,
+            "target_prefix takes {forced} tokens with those that the model adds, but the reply may have only {most}"
+        );
         let conventions = Conventions { opening, closing, banned, renormalizes, stopping };
 
         // The model's habits give way to options that cannot go with them.
-        let (mut options, most) = (options.clone(), options.max_tokens.unwrap_or(usize::MAX));
-        if options.temperature.is_none_or(|temperature| temperature == 0.0) && options.stop.is_empty() {
+        let (mut options, temperature) = (options.clone(), options.temperature.or(defaults.temperature));
+        if temperature.is_none_or(|temperature| temperature == 0.0) && options.stop.is_empty() {
             options.beam_size = options.beam_size.or(target.beam_size.map(|beams| beams.max(options.n.unwrap_or(1))));
         }
         options.length_penalty = options.length_penalty.or(target.length_penalty.filter(|_| options.searches_beams()));
         if options.min_tokens == 0 && !is_constrained {
             options.min_tokens = target.min_tokens.min(most);
         }
-        self.check(Request { source, conventions, ..Request::new(vec![target.start_token], &options) })
+        self.check(Request { source: Some(source), conventions, ..Request::new(vec![target.start_token], &options) })
     }
 
     pub(super) fn score_targets(

@@ -126,6 +126,12 @@ fn select(snapshot: &Snapshot, id: &Id, needs: Needs) -> Result<PathBuf> {
             let choices = onnx::choices(snapshot, repository);
             bail!(InvalidArgument, "{repository} has no {essential}, but ONNX files that open as modules: {choices}");
         }
+        ensure!(
+            snapshot.has(essential) || !snapshot.names().any(|name| name.starts_with("pytorch_model")),
+            NotFound,
+            "{repository} has no {essential}, only a PyTorch pickle, which could run code; if a pull request adds \
+             safetensors, give the revision \"refs/pr/N\", or else save the model with transformers"
+        );
         snapshot.get(CONFIG)?;
         hotshoe_models::check_folder(snapshot.folder())?;
     }

@@ -21,6 +21,8 @@ const DEFAULTS: &str = r#"{
 }"#;
 /// The rows of BART's positions start here, and so do M2M100's.
 const FIRST_POSITION: usize = 2;
+/// No stored tensor bounds a table that is computed.
+const MOST_SINUSOIDS: usize = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
@@ -62,6 +64,11 @@ impl Family {
             |key| config.boolean(Name::folder(key)).map(|flag| flag.unwrap_or(true)),
         );
         let (vocabulary, context, width) = (size("vocab_size")?, size("max_position_embeddings")?, sides[0].norm.width);
+        if self != Self::Bart && context > MOST_SINUSOIDS {
+            return Err(
+                config.invalid(Name::folder("max_position_embeddings"), format_args!("at most {MOST_SINUSOIDS}"))
+            );
+        }
         let [is_shared, is_tied] = [is_on("share_encoder_decoder_embeddings")?, is_on("tie_word_embeddings")?];
         let targets = config.size(Name::folder("decoder_vocab_size"))?.filter(|_| !is_shared).unwrap_or(vocabulary);
         let tables =

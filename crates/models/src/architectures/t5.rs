@@ -7,7 +7,7 @@ use super::Defined;
 use crate::{
     blocks::{
         Buckets, Cross, EncoderDecoder, FeedForward, Heads, Linear, MAX_DEPTH, Mlp, MultiHead, Norm, Sight, Tables,
-        scaled,
+        read_activation, scaled,
     },
     config::Config,
     name::Name,
@@ -87,6 +87,8 @@ impl<'a> T5<'a> {
         ];
         let (is_gated, activation) =
             config.require(Name::folder("feed_forward_proj"), |config, name| config.choice(name, &kinds))?;
+        let is_gated = config.boolean(Name::folder("is_gated_act"))?.unwrap_or(is_gated);
+        let activation = read_activation(config, Name::folder("dense_act_fn"))?.unwrap_or(activation);
         let epsilon =
             config.require(Name::folder("layer_norm_epsilon"), |config, name| config.up_to(name, 1.0))? as f32;
         let t5 = Self {

@@ -7,7 +7,10 @@ use std::cell::RefCell;
 use hotshoe_graph::{Builder, Dim, Extra, Graph, Op, PackedValues, Projection, StateId, StepValues, Store, ValueId};
 use hotshoe_tensor::{DType, Result, bail};
 
-use super::{MultiHead, Sight, WEIGHT, project, vocabulary::is_copy};
+use super::{
+    MultiHead, Sight, WEIGHT, project,
+    vocabulary::{are_equal, is_copy},
+};
 use crate::{SourceGraphs, architectures::Defined, draft::Arguments, name::Name, scope::Scope};
 
 /// An encoder-decoder, as the parts that its graphs are made of.
@@ -137,12 +140,21 @@ impl<'a> Tables<'a> {
         let first =
             |scopes: &[&Scope<'a>]| scopes.iter().copied().find(|scope| scope.has(WEIGHT)).unwrap_or(scopes[0]).clone();
         let spare = if is_tied { &head } else { &decoder };
-        let target = if is_shared { first(&[&shared, &decoder, &encoder, spare]) } else { first(&[&decoder, spare]) };
-        let source = if is_shared { target.clone() } else { first(&[&encoder, &shared]) };
-        // A stored head that differs wins over the flag.
-        let is_same = is_tied && (!head.has(WEIGHT) || body.is_packed() || is_copy(&head, &target)?);
+        let common = if is_shared { first(&[&shared, &decoder, &encoder, spare]) } else { first(&[&decoder, spare]) };
+        // A stored matrix that differs wins over the flags. One that is equal need not be held twice.
+        let own_or_common = |own: &Scope<'a>| -> Result<_> {
+            let differs = own.has(WEIGHT) && !are_equal((own.take(WEIGHT)?, common.take(WEIGHT)?))?;
+            Ok(if differs { own.clone() } else { common.clone() })
+        };
+        let (source, target) = match is_shared {
+            true if shared.has(WEIGHT) => (own_or_common(&encoder)?, own_or_common(&decoder)?),
+            true if decoder.has(WEIGHT) => (own_or_common(&encoder)?, common.clone()),
+            true => (common.clone(), common.clone()),
+            false => (first(&[&encoder, &shared]), common.clone()),
+        };
+        let is_same = is_tied && (!head.has(WEIGHT) || body.is_packed() || is_copy(&head, &common)?);
         [&shared, &encoder, &decoder, &head].into_iter().for_each(Scope::ignore);
-        Ok(Self { scopes: [source, target.clone(), if is_same { target } else { head }], sizes, width })
+        Ok(Self { scopes: [source, target, if is_same { common } else { head }], sizes, width })
     }
 
     /// The embeddings of the graph's tokens, which are the source's or the target's as `side` is 0 or 1.

@@ -121,7 +121,7 @@ pub fn is_copy(head: &Scope, embedding: &Scope) -> Result<bool> {
     Ok(answer.is_found.get())
 }
 
-fn are_equal((a, b): (Tensor, Tensor)) -> Result<bool> {
+pub fn are_equal((a, b): (Tensor, Tensor)) -> Result<bool> {
     if a.dtype() != b.dtype() || a.shape() != b.shape() {
         return Ok(false);
     }
