@@ -151,7 +151,7 @@ fn bad_values_are_refused_by_name() {
     let cases = [
         (json!({"model_type": null}), Unsupported, "is null, but the known ones are llama, mistral, mixtral"),
         (json!({"quantization_config": {"bits": 4}}), Unsupported, r#"config.json is {"bits":4}"#),
-        (json!({"hidden_act": "relu"}), Unsupported, r#"`hidden_act` in config.json is "relu""#),
+        (json!({"hidden_act": "mish"}), Unsupported, r#"`hidden_act` in config.json is "mish""#),
         (json!({"is_causal": false}), Unsupported, "`is_causal`"),
         (json!({"partial_rotary_factor": 0.5}), Unsupported, "`partial_rotary_factor` in config.json is 0.5"),
         (json!({"hidden_size": "32"}), Malformed, r#"is "32", but must be a whole number from 1 to 16777216"#),

@@ -109,9 +109,15 @@ impl Sampler {
     ) -> Result<Vec<Continuation>> {
         check_finite(self.isa, logits)?;
         let (isa, reply) = (self.isa, &tokens[self.prompt_tokens..]);
+        // What is reported has the bits that sampling and scoring give.
+        let reported = self.top_logprobs.map(|count| {
+            let logprob = log_softmax(isa, &mut logits.to_vec());
+            let all = Vec::from_iter(logits[..self.candidates].iter().map(|&logit| logprob(logit)));
+            let top = self.likeliest(&all, count);
+            (all, top)
+        });
         normalize(isa, logits, &mut self.scratch);
-        let (scores, wanted) = (&mut logits[..self.candidates], self.top_logprobs);
-        let logprobs = wanted.map(|count| (scores.to_vec(), self.likeliest(scores, count)));
+        let scores = &mut logits[..self.candidates];
         let best = if let Some(token) = self.conventions.forced(reply, self.max_tokens) {
             vec![(token, 0.0)]
         } else {
@@ -131,7 +137,7 @@ impl Sampler {
                 logprob: all[token_id as usize],
                 top: top.clone(),
             };
-            Continuation { token: token_id, score, logprobs: logprobs.as_ref().map(entry) }
+            Continuation { token: token_id, score, logprobs: reported.as_ref().map(entry) }
         };
         Ok(best.into_iter().filter(|&(_, score)| score > f32::NEG_INFINITY).map(continuation).collect())
     }
