@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import huggingface_hub
+import hub_files
 import llama_cpp
 import transformers
 
@@ -18,8 +18,7 @@ SLICE = "Slice"
 
 def hub_folder(size: str) -> str:
     """SmolLM2-Instruct at `size`, which is 135M, 360M or 1.7B."""
-    patterns = ["*.json", "*.txt", "model*.safetensors"]
-    return str(huggingface_hub.snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=patterns))
+    return str(hub_files.hub_folder(f"HuggingFaceTB/SmolLM2-{size}-Instruct", "*.json", "*.txt", "model*.safetensors"))
 
 
 def gguf_file(name: str) -> Path:

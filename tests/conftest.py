@@ -4,12 +4,16 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import wave
 from pathlib import Path
 
-import huggingface_hub
 import pytest
+
+# Last on the path, since some of its modules have namesakes here.
+sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
+from hub_files import hub_folder  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,13 +38,12 @@ def emptied_weight_cache(weight_cache):
 def smollm2():
     """The folder of HuggingFaceTB/SmolLM2-135M-Instruct, downloaded once into the hub's cache."""
     files = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*.json"]
-    return Path(huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    return hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct", *files)
 
 
 def download(model):
     """The folder of a model, with its configs, its tokenizer and its safetensors weights."""
-    files = ["*.json", "model.safetensors", "vocab.txt", "merges.txt", "spiece.model"]
-    return Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
+    return hub_folder(model, "*.json", "model.safetensors", "vocab.txt", "merges.txt", "spiece.model")
 
 
 @pytest.fixture(scope="session")

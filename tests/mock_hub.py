@@ -29,6 +29,7 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"{self.scheme}://127.0.0.1:{self.server_port}"
         self.revisions = {}  # repository -> revision or commit -> commit
         self.commits = {}  # commit -> name -> bytes
+        self.newest = None  # A commit that a mirror names for every branch, but has no files of.
         self.access = {}  # repository -> "gated" or "private"
         self.requests = []  # (method, path, headers)
         self.downloads = []  # (name, first byte)
@@ -95,7 +96,7 @@ class Handler(BaseHTTPRequestHandler):
         if route == "tree":
             return self.send_tree(files, int(parse_qs(url.query).get("cursor", [0])[0]), hide=barrier == "gated")
         if route != "resolve":
-            info = {"id": repository, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            info = {"id": repository, "sha": hub.newest or commit, "siblings": [{"rfilename": name} for name in files]}
             return self.reply(200, json.dumps(info).encode())
 
         if barrier == "gated":

@@ -2,9 +2,7 @@
 
 import json
 import subprocess
-import sys
 import warnings
-from pathlib import Path
 
 import hotshoe as hs
 import huggingface_hub
@@ -16,10 +14,8 @@ import pytest
 import torch
 from module_models import B, W, X
 from onnx_cases import assert_same, function, session
+from onnx_files import DOWNLOADS
 from onnx_random import RandomGraph
-
-sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
-from onnx_files import DOWNLOADS  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -114,6 +114,14 @@ def test_older_vocabulary_files_stand_in_for_tokenizer_json(hub, tmp_path, monke
     assert hs.Tokenizer.load("owner/bert").encode("Hi") == [2, 4, 3]
 
 
+def test_a_mirror_that_lags_serves_the_commit_that_it_has(hub, models, cache):
+    hub.newest = "ab" * 20
+    assert_loads(models[0])
+    assert (cache / "models--owner--tiny/refs/main").read_text() == hub.commit
+    with pytest.raises(FileNotFoundError, match=hub.newest):
+        hs.Generator("owner/tiny", revision=hub.newest)
+
+
 def test_the_index_decides_which_shards_are_downloaded(hub, models, tmp_path):
     folder = save_folder(models[1], tmp_path / "sharded", max_shard_size="150KB")
     shards = sorted(path.name for path in folder.glob("model-*"))
@@ -127,6 +135,14 @@ def test_the_index_decides_which_shards_are_downloaded(hub, models, tmp_path):
     hub.publish("owner/sharded", folder)
     with pytest.raises(FileNotFoundError, match=f"owner/sharded has no {shards[1]}"):
         hs.Generator("owner/sharded")
+
+
+def test_configs_and_the_index_may_have_a_byte_order_mark(hub, models, tmp_path):
+    folder = save_folder(models[1], tmp_path / "sharded", max_shard_size="150KB")
+    for path in folder.glob("*.json"):
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    hub.publish("owner/sharded", folder)
+    assert_loads(models[1], "owner/sharded")
 
 
 def test_an_unknown_architecture_is_refused_before_any_weights(hub, folder):

@@ -1,16 +1,13 @@
 """Real models match ONNX Runtime while their shapes change. benchmarks/onnx_accuracy.py runs the large ones."""
 
-import sys
 from pathlib import Path
 
 import hotshoe as hs
 import huggingface_hub
 import numpy as np
 import pytest
-
-sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
-from onnx_accuracy import agrees, differences  # noqa: E402
-from onnx_files import DOWNLOADS, EXPORTS, export  # noqa: E402
+from onnx_accuracy import agrees, differences
+from onnx_files import DOWNLOADS, EXPORTS, export
 
 
 def downloaded(name):

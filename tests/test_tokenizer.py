@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import hotshoe as hs
-import huggingface_hub
 import pytest
 import tokenizers
 import transformers
+from hub_files import hub_folder
 from text_fixtures import awkward_texts, pair_vocabulary
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -100,9 +100,7 @@ def test_smollm2(smollm2):
 
 
 def test_gpt2():
-    folder = huggingface_hub.snapshot_download(
-        "openai-community/gpt2", allow_patterns=["config.json", "tokenizer*.json"]
-    )
+    folder = hub_folder("openai-community/gpt2", "config.json", "tokenizer*.json")
     assert_same_as_transformers(folder, awkward_texts(300, ["<|endoftext|>"]))
 
 

@@ -4,12 +4,11 @@ import json
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import hotshoe as hs
-import huggingface_hub
 import pytest
 import transformers
+from hub_files import hub_folder
 from text_fixtures import awkward_texts
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # Its tokenizer.json pads and truncates.
@@ -23,7 +22,7 @@ EXTRA = ["[SEP]", "[MASK]", "</s>", "<mask>", "<extra_id_3>", "<|fr|>", " .", " 
 def files_of(name, folder, *, without=()):
     """Copies the model's tokenizer files into `folder`."""
     patterns = ["config.json", "tokenizer*.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model"]
-    source = Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+    source = hub_folder(name, *patterns)
     folder.mkdir(exist_ok=True)
     for path in (path for pattern in patterns for path in source.glob(pattern) if path.name not in without):
         shutil.copy(path, folder)

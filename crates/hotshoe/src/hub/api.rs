@@ -60,6 +60,16 @@ impl<'a> Api<'a> {
         }))
     }
 
+    /// The commit whose files are served for a branch or tag. On a mirror it can be older than the one that
+    /// [`resolve`](Self::resolve) gives, and only a file's reply tells it.
+    pub fn served_commit(&self, revision: &str) -> Result<Option<String>> {
+        let revision = utf8_percent_encode(revision, ESCAPED_IN_SEGMENT).to_string();
+        let listing = self.list(&revision)?;
+        let Some((name, _)) = listing.iter().min_by_key(|(_, entry)| entry.size) else { return Ok(None) };
+        let response = self.open(&revision, name, 0, &|| self.report(self.repository, 0, 0))??;
+        Ok(response.header("x-repo-commit").filter(|commit| id::is_commit(commit)).map(str::to_owned))
+    }
+
     pub fn list(&self, commit: &str) -> Result<Listing> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]

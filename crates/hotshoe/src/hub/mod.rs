@@ -88,9 +88,15 @@ pub fn fetch(
         Ok(commit) => commit,
         Err(error) => return cached.map_err(|_| error),
     };
-    let path = select(&Snapshot::remote(&cache, &api, &commit)?, &id, needs)?;
+    let snapshot = match Snapshot::remote(&cache, &api, &commit) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Snapshot::remote(&cache, &api, &api.served_commit(revision)?.ok_or(error)?)?
+        }
+        other => other?,
+    };
+    let path = select(&snapshot, &id, needs)?;
     // Last, so that an interrupted update leaves the previous version usable offline.
-    cache.set_commit(revision, &commit)?;
+    cache.set_commit(revision, snapshot.commit())?;
     Ok(path)
 }
 

@@ -63,6 +63,10 @@ impl<'a> Snapshot<'a> {
         Self { repository, cache, commit: commit.into(), folder, names, listing, api }
     }
 
+    pub fn commit(&self) -> &str {
+        &self.commit
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }
