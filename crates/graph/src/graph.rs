@@ -215,10 +215,14 @@ impl Graph {
         Bindings(vec![size; self.symbols.len()])
     }
 
-    /// The symbols that size a computed value. The others are only the lengths of *lists*, such as the page table.
+    /// The symbols that size what is computed or stored. The others are only the lengths of *lists*, such as the page table.
     pub fn sizing_dims(&self) -> Vec<Dim> {
         let mut dims = Vec::new();
-        for dim in self.nodes.iter().flat_map(|node| &node.outputs).flat_map(|&id| &self.value(id).ty.shape) {
+        let made = self.nodes.iter().flat_map(|node| match &node.op {
+            Op::Store(op) => &op.entries[..],
+            _ => &node.outputs,
+        });
+        for dim in made.flat_map(|&id| &self.value(id).ty.shape) {
             if matches!(dim, Dim::Symbolic(_)) && !dims.contains(dim) {
                 dims.push(*dim);
             }
