@@ -74,6 +74,7 @@ impl Audio {
 }
 
 /// Refuses audio whose start cannot be decoded, and gives it back in a form that can be read again and again.
+#[cfg_attr(not(unix), expect(unused_mut))]
 pub fn check(mut audio: Audio) -> Result<Audio> {
     if let Content::Path(path) = &audio.content {
         let kind = fs::metadata(path).map_err(|cause| Error::io(path, cause))?.file_type();

@@ -94,12 +94,12 @@ fn take_turn(generator: &Generator, options: &GenerateOptions, messages: &mut Ve
     outcome
 }
 
-/// From here on, Ctrl-C sets `pressed` and so aborts the reply, where it used to end the process.
+/// From here on, Ctrl-C sets `pressed` and so aborts the reply instead of ending the process.
 fn stop_on_ctrl_c(generator: &Generator, pressed: Arc<AtomicBool>) -> Result<Generator> {
     signal_hook::flag::register(signal_hook::consts::SIGINT, pressed.clone())
         .map_err(|error| Error::new(ErrorKind::Io, format!("cannot catch Ctrl-C: {error}")))?;
-    Ok(generator.with_interrupt(Arc::new(move || match pressed.load(Ordering::Relaxed) {
+    Ok(generator.with_interrupt(move || match pressed.load(Ordering::Relaxed) {
         true => Err(Error::new(ErrorKind::Aborted, "interrupted")),
         false => Ok(()),
-    })))
+    }))
 }

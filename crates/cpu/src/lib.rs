@@ -1,22 +1,29 @@
 //! The CPU back end: it packs a graph's weights, binds its ops to kernels and spreads them over one thread pool.
 
+#![deny(unsafe_code)]
+
 mod cast;
 mod forms;
+#[allow(unsafe_code)]
 mod frame;
 mod kv;
 mod layout_version;
+#[allow(unsafe_code)]
 mod memory;
+#[allow(unsafe_code)]
 mod ops;
 mod parameters;
+#[allow(unsafe_code)]
 mod pool;
 mod program;
+#[allow(unsafe_code)]
 mod slots;
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use hotshoe_graph::Graph;
 use hotshoe_kernels::Isa;
-use hotshoe_runtime::{Backend, CompileOptions, Machine, Program, Progress, Weights};
+use hotshoe_runtime::{Backend, CompileOptions, Machine, Program, Progress, Weights, processor_name};
 use hotshoe_tensor::Result;
 
 use crate::{layout_version::LAYOUT_VERSION, program::CpuProgram};
@@ -45,13 +52,6 @@ impl CpuBackend {
     pub fn isa(&self) -> &'static str {
         self.isa.name()
     }
-
-    /// The processor's name where the system tells it, and its architecture otherwise.
-    pub fn device(&self) -> String {
-        let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-        name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
-    }
 }
 
 impl Backend for CpuBackend {
@@ -67,6 +67,6 @@ impl Backend for CpuBackend {
 
     fn machine(&self) -> Machine {
         let layout = Some((format!("cpu {}", self.isa.name()), LAYOUT_VERSION));
-        Machine { layout, ..Machine::host(self.device(), self.isa.name()) }
+        Machine { layout, ..Machine::host(processor_name(), self.isa.name()) }
     }
 }

@@ -1,11 +1,11 @@
 //! Runs a compiled graph, node by node.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hotshoe_graph::{Capacity, Graph, Pool, Source, ValueId};
 use hotshoe_kernels::{Isa, attention::Precision};
 use hotshoe_runtime::{Call, CompileOptions, KvCacheType, PlanCache, Program, Progress, State, Weights};
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, lock};
 
 use crate::{
     forms::Form,
@@ -75,7 +75,7 @@ impl Program for CpuProgram {
     fn run(&self, call: Call) -> Result<()> {
         let (graph, CpuState { stores, arena }) = (&*self.graph, call.state.downcast()?);
         let bindings = graph.bind(call.inputs, call.outputs)?;
-        let plan = self.plans.lock().unwrap_or_else(PoisonError::into_inner).get(graph, &bindings)?;
+        let plan = lock(&self.plans).get(graph, &bindings)?;
         arena.take_if(|arena| arena.len() < plan.arena_bytes());
         let arena = match arena {
             Some(arena) => arena,

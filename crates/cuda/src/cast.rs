@@ -3,10 +3,10 @@
 use std::ptr;
 
 use cudarc::driver::sys::CUfunction;
-use hotshoe_tensor::{DType, Result, Tensor, ensure};
+use hotshoe_tensor::{DType, Result, Tensor, ensure, lock};
 
 use crate::{
-    context::{Context, lock},
+    context::Context,
     driver::call,
     memory::{allocate, locate},
 };

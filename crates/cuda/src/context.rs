@@ -1,12 +1,9 @@
 //! What Hotshoe keeps for each device that it has used.
 
-use std::{
-    ptr,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{ptr, sync::Mutex};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUfunction, CUstream, CUstream_flags};
-use hotshoe_tensor::{Device, Result, bail};
+use hotshoe_tensor::{Device, Result, bail, lock};
 
 use crate::{
     driver::{Driver, call},
@@ -77,9 +74,4 @@ impl Context {
         // SAFETY: the stream is never destroyed.
         enqueue().and(unsafe { call!(self, cuStreamSynchronize(self.stream)) })
     }
-}
-
-/// What the locks of this crate guard is valid at every moment, so a panic elsewhere does not spoil it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,14 +2,9 @@
 
 use std::{ptr, slice};
 
-use hotshoe_tensor::{Result, Tensor};
+use hotshoe_tensor::{Result, Tensor, lock};
 
-use crate::{
-    Interrupt,
-    context::{Context, lock},
-    driver::call,
-    streams::Event,
-};
+use crate::{Interrupt, context::Context, driver::call, streams::Event};
 
 /// Large enough that a transfer's fixed cost vanishes, and small enough that the two sides soon overlap.
 const BUFFER_BYTES: usize = 4 << 20;

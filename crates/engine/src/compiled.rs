@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use hotshoe_graph::{Capacity, Dim, Graph, ValueId};
-use hotshoe_runtime::{Axis, Checkpoint, Control, FunctionSpec, Linked, Program, Signature, State, TensorSpec};
+use hotshoe_runtime::{Axis, Checkpoint, Control, FunctionSpec, Linked, Program, State, TensorSpec};
 use hotshoe_tensor::{Result, Storage, Tensor, TensorView, TensorViewMut};
 
 use crate::lock;
@@ -21,13 +21,10 @@ impl Compiled {
         };
         let spec = |(name, id): (&str, ValueId)| {
             let ty = &graph.value(id).ty;
-            TensorSpec { name: name.into(), dtype: ty.dtype, shape: Some(ty.shape.iter().map(axis).collect()) }
+            TensorSpec::new(name, ty.dtype, Some(ty.shape.iter().map(axis).collect()))
         };
         let results = graph.outputs().iter().map(|(name, id)| spec((name, *id))).collect();
-        FunctionSpec {
-            name: name.into(),
-            signature: Signature { arguments: graph.inputs().map(spec).collect(), results },
-        }
+        FunctionSpec::new(name, graph.inputs().map(spec).collect(), results)
     }
 
     /// Runs it into new tensors.

@@ -39,7 +39,7 @@ mod turns;
 mod variants;
 mod worker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use hotshoe_tensor::lock;
 
 pub use adapter::Adapter;
 pub use batcher::{Batcher, Reading, Sequence};
@@ -59,8 +59,3 @@ pub use source::{Conditions, Source};
 pub use speculation::Guesses;
 pub use stream::Stream;
 pub use variants::Variants;
-
-/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

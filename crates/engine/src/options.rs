@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotshoe_tensor::{Result, ensure, error};
+use hotshoe_tensor::{Result, ensure, error, setters};
 use hotshoe_text::ChatOptions;
 
 use crate::Pattern;
@@ -102,43 +102,19 @@ impl From<Vec<u32>> for Prefix {
     }
 }
 
-/// Setters that take anything that converts into the option's type.
-macro_rules! converting_setters {
-    ($($field:ident: $type:ty),+) => {
-        $(
-            #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
-            #[must_use]
-            pub fn $field(self, $field: impl Into<$type>) -> Self {
-                Self { $field: Some($field.into()), ..self }
-            }
-        )+
-    };
-}
-
-macro_rules! setters {
-    ($($field:ident: $type:ty),+) => {
-        $(
-            #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
-            #[must_use]
-            pub fn $field(mut self, $field: $type) -> Self {
-                self.$field = $field.into();
-                self
-            }
-        )+
-    };
-}
-
 impl GenerateOptions {
     setters!(
         max_tokens: usize, min_tokens: usize, temperature: f32, top_k: usize, top_p: f32, min_p: f32, seed: u64,
         ignore_eos: bool, repetition_penalty: f32, presence_penalty: f32, frequency_penalty: f32,
         no_repeat_ngram_size: usize, logprobs: usize, n: usize, beam_size: usize, length_penalty: f32, truncate: bool,
-        chat: ChatOptions
-    );
-
-    converting_setters!(
-        adapter: String, json_schema: String, regex: String, grammar: String, target_prefix: Prefix,
-        source_language: String, target_language: String
+        chat: ChatOptions,
+        adapter: impl Into<String> => Some(adapter.into()),
+        json_schema: impl Into<String> => Some(json_schema.into()),
+        regex: impl Into<String> => Some(regex.into()),
+        grammar: impl Into<String> => Some(grammar.into()),
+        target_prefix: impl Into<Prefix> => Some(target_prefix.into()),
+        source_language: impl Into<String> => Some(source_language.into()),
+        target_language: impl Into<String> => Some(target_language.into()),
     );
 
     /// Sets [`stop`](field@Self::stop).

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use hotshoe_graph::{Change, Graph, Site};
+use hotshoe_graph::{Change, Graph, Site, passes::unfuse};
 use hotshoe_runtime::{Backend, Checkpoint, CompileOptions, Control, Program, State, Weight, Weights};
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, bail, error};
 
@@ -112,7 +112,8 @@ impl Variants {
     }
 
     fn compile(&self, ids: Vec<i32>, all: &[&Factors], checkpoint: Checkpoint) -> Result<Arc<Variant>> {
-        let graph = Arc::new(self.graph.with_adapters(&Vec::from_iter(all.iter().map(|factors| &factors.changes)))?);
+        let graph = self.graph.with_adapters(&Vec::from_iter(all.iter().map(|factors| &factors.changes)))?;
+        let graph = Arc::new(if self.options.fuse { graph } else { unfuse(&graph)? });
         let weights = self.weights.for_variant(&graph, all.iter().flat_map(|factors| &factors.weights));
         let program = self.backend.compile(graph.clone(), &weights, &self.options, &|_, _| checkpoint())?;
         Ok(Arc::new(Variant { ids, graph, program }))

@@ -8,8 +8,12 @@
 //! | Compile the kernels and make their bind groups | for each shape | `pipelines`, `recording` |
 //! | Submit, encode the next steps meanwhile, and read the results | for each call | `execution` |
 
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
 mod adapters;
 mod counters;
+#[allow(unsafe_code)]
 mod device;
 mod execution;
 mod host;
@@ -17,7 +21,9 @@ mod indices;
 mod kernel;
 mod memory;
 mod ops;
+#[allow(unsafe_code)]
 mod pinned;
+#[allow(unsafe_code)]
 mod pipelines;
 mod placement;
 mod program;
@@ -28,14 +34,14 @@ mod tuning;
 mod weights;
 mod workspace;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use adapters::{Adapter, Restrictions, adapters};
 pub use counters::Counters;
 pub use device::Gpu;
 use hotshoe_graph::Graph;
 use hotshoe_runtime::{Backend, BackendKind, CompileOptions, Machine, Program, Progress, Weights};
-use hotshoe_tensor::{Memory, Result, Storage, Tensor};
+use hotshoe_tensor::{Memory, Result, Storage, Tensor, lock};
 pub use memory::{copy_bandwidth, join};
 
 use crate::program::GpuProgram;
@@ -108,9 +114,4 @@ impl Backend for GpuBackend {
     fn join(&self, parts: &[Tensor], shape: &[usize]) -> Result<Tensor> {
         join(&self.gpu, parts, shape, &|| Ok(()))
     }
-}
-
-/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

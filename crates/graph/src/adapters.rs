@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use hotshoe_tensor::{DType, Result, Tensor, bail, error};
 
-use crate::{Builder, Dim, Graph, LowRank, Op, Projection, Source, Unary, Update, ValueId};
+use crate::{Builder, Dim, Graph, LowRank, Op, Projection, Unary, Update, ValueId};
 
 /// A use of a weight. A tied model's one table has both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,13 +46,7 @@ impl Graph {
     /// Every product of the model is computed as before and for all tokens at once, and the changes are added to its
     /// finished result. So a token's bits do not depend on what the other adapters change.
     pub fn with_adapters(&self, adapters: &[&HashMap<Site, Change>]) -> Result<Self> {
-        let mut builder = Builder::default();
-        builder.graph = self.outline();
-        let mut renamed = HashMap::with_capacity(self.values.len());
-        for (id, value) in self.values().filter(|(_, value)| !matches!(value.source, Source::Computed(_))) {
-            renamed.insert(id, builder.define(value.ty.clone(), value.source.clone()));
-        }
-        builder.graph.inputs = self.inputs.iter().map(|id| renamed[id]).collect();
+        let (mut builder, renamed) = self.without_nodes();
         let mut slots = Vec::new();
         for (name, like) in [("slots", "tokens"), ("logit_slots", "logit_rows")] {
             let Some((_, like)) = self.inputs().find(|&(other, _)| other == like) else {

@@ -140,3 +140,16 @@ impl Builder {
         ValueId(self.graph.values.len() - 1)
     }
 }
+
+impl Graph {
+    /// The start of a copy: its arguments, weights and constants, and what takes the place of each.
+    pub(crate) fn without_nodes(&self) -> (Builder, HashMap<ValueId, ValueId>) {
+        let mut builder = Builder { graph: self.outline(), ..Builder::default() };
+        let mut renamed = HashMap::with_capacity(self.values.len());
+        for (id, value) in self.values().filter(|(_, value)| !matches!(value.source, Source::Computed(_))) {
+            renamed.insert(id, builder.define(value.ty.clone(), value.source.clone()));
+        }
+        builder.graph.inputs = self.inputs.iter().map(|id| renamed[id]).collect();
+        (builder, renamed)
+    }
+}

@@ -18,7 +18,11 @@
 //! # Ok::<(), hotshoe::Error>(())
 //! ```
 //!
-//! An [`Encoder`] embeds, ranks and classifies text. An ONNX file opens as a [`Module`], as such a model does too, and a [`Context`] runs its functions.
+//! An [`Encoder`] embeds, ranks and classifies text, and a `Transcriber` turns speech into text. An ONNX file, or any of
+//! those models, also opens as a [`Module`], whose functions a [`Context`] runs.
+//!
+//! The features `audio`, `cuda`, `gpu`, `hub` and `onnx` are on by default. What these pages do not show is there for
+//! Hotshoe's own command line and Python package, and may change.
 
 #![deny(unsafe_code)]
 
@@ -34,6 +38,8 @@ mod hub;
 mod info;
 mod link;
 mod load;
+#[cfg(doctest)]
+mod manual;
 mod model;
 mod modules;
 mod npy;
@@ -48,7 +54,7 @@ mod transcriber;
 
 pub use convert::{Conversion, ConvertOptions, convert};
 pub use devices::{DeviceInfo, devices};
-pub use encoder::{Classification, EmbedOptions, Embeddings, Encoder, Passage};
+pub use encoder::{Classification, EmbedOptions, Embeddings, Encoder, Passage, ScoreOptions};
 pub use generator::{Generator, Session};
 #[cfg(feature = "audio")]
 pub use hotshoe_audio::Audio;
@@ -61,14 +67,13 @@ pub use hotshoe_runtime::{
     CachePlan, CompileOptions, Driver, Function, GpuSettings, Invocation, KvCacheType, ParameterSpec, Policy, Settings,
     Signature, Speculation, TensorSpec, WarningKind, WeightType as Weights, set_warning_handler,
 };
-pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result, TensorView};
+pub use hotshoe_tensor::{DType, Device, Element, Error, ErrorKind, Result};
 pub use hotshoe_text::{ChatOptions, EncodeOptions, Encoded, Message, ToolCall, ToolChoice};
 pub use info::Info;
 pub use model::Model;
-pub use modules::{
-    Buffer, Context, ExplainedGraph, ExplainedOp, Explanation, Instance, InvokeOptions, Module, ModuleOptions,
-    create_io_parameters_module,
-};
+pub use modules::{Buffer, Context, Instance, InvokeOptions, Module, ModuleOptions, create_io_parameters_module};
+#[doc(hidden)]
+pub use modules::{ExplainedGraph, ExplainedOp, Explanation};
 pub use npy::{NpyOptions, load_npy, load_npy_with_interrupt, save_npy, save_npy_with_interrupt};
 pub use parameters::{
     Access, FileHandle, Format, LoadOptions, Metadata, MetadataArray, MetadataValue, ParameterEntry, ParameterIndex,
@@ -77,7 +82,7 @@ pub use parameters::{
 pub use progress::{Progress, Stage};
 pub use prompt::Prompt;
 pub use resolve::Resolve;
-pub use tensor::{RawParts, Tensor};
+pub use tensor::{RawParts, Tensor, TensorView};
 pub use tokenizer::Tokenizer;
 #[cfg(feature = "audio")]
 pub use transcriber::{AudioProgress, Segment, Segments, Task, TranscribeOptions, Transcriber, Transcript, Word};

@@ -63,6 +63,7 @@ impl Model {
     /// The file or folder that holds the parameters. Those of a hub id are downloaded, whatever their architecture.
     ///
     /// `progress` is called on this thread, and its error ends the download.
+    #[doc(hidden)]
     pub fn fetch_parameters(&self, progress: &dyn Fn(Progress) -> Result<()>) -> Result<PathBuf> {
         match self.locate(Needs::Parameters, progress)? {
             Files::Folder(path) | Files::Single(path) => Ok(path),

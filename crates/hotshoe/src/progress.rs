@@ -27,6 +27,6 @@ pub enum Stage {
     Download,
     /// Converting and packing the weights.
     Load,
-    /// Writing the output of [`convert`](crate::convert).
-    Convert,
+    /// Writing a weight file.
+    Write,
 }

@@ -173,7 +173,7 @@ fn external_tensors_are_neither_copied_in_nor_read_back() {
     let [host, device] = [false, true].map(|external| {
         let context = context_with(rig.folder.path(), &settings(gpu().external_tensors(external)));
         let main = context.resolve_function("model.main").unwrap();
-        let (mut results, counted) = rig.count(|| context.call(&main, &[ids.view().unwrap()]).unwrap());
+        let (mut results, counted) = rig.count(|| context.call(&main, &[ids.view()]).unwrap());
         assert_eq!(counted.bytes_read, if external { 0 } else { 3 * 4 * tiny::VOCABULARY });
         results.remove(0)
     });

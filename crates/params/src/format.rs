@@ -40,6 +40,7 @@ impl Format {
     }
 
     /// The format that the extension names, in either case.
+    #[doc(hidden)]
     pub fn from_extension(path: &Path) -> Option<Self> {
         path.extension()?.to_str()?.parse().ok()
     }

@@ -1,6 +1,6 @@
 //! Python values as Rust ones, with errors that name the argument, what it is and what it must be.
 
-use std::str::FromStr;
+use std::{path::PathBuf, str::FromStr};
 
 use hotshoe::{Message, Prompt};
 use pyo3::{
@@ -35,6 +35,31 @@ impl<'a, 'py> Argument<'a, 'py> {
         wrong_type(self.py(), format!("{} has type {found}, but must be {wanted}", self.name))
     }
 
+    /// What a conversion gave, or `None` if it failed. It may have run Python code, so Ctrl-C can surface here, and passes.
+    fn unless_failed<T>(self, converted: PyResult<T>) -> PyResult<Option<T>> {
+        match converted {
+            Err(error) if error.is_instance_of::<PyException>(self.py()) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn as_path(self) -> PyResult<Option<PathBuf>> {
+        self.unless_failed(self.value.extract())
+    }
+
+    /// `wanted` is all that the argument may be.
+    pub fn path(self, wanted: &str) -> PyResult<PathBuf> {
+        self.as_path()?.ok_or_else(|| self.is_not(wanted))
+    }
+
+    /// A dict with the items of any mapping.
+    pub fn mapping(self, wanted: &str) -> PyResult<Bound<'py, PyDict>> {
+        if !is_mapping(self.value)? {
+            return Err(self.is_not(wanted));
+        }
+        Ok(self.py().get_type::<PyDict>().call1((self.value,))?.cast_into()?)
+    }
+
     pub fn flag(self) -> PyResult<bool> {
         self.value.extract().map_err(|_| self.is_not("True or False"))
     }
@@ -51,12 +76,12 @@ impl<'a, 'py> Argument<'a, 'py> {
         match self.value.extract::<u64>() {
             Ok(count) if !self.value.is_instance_of::<PyBool>() => T::try_from(count).map_err(|_| out_of_range()),
             Err(error) if error.is_instance_of::<PyOverflowError>(self.py()) => Err(out_of_range()),
-            _ => Err(self.is_not("an int")),
+            other => self.unless_failed(other).and_then(|_| Err(self.is_not("an int"))),
         }
     }
 
     pub fn number(self) -> PyResult<f32> {
-        self.value.extract().map_err(|_| self.is_not("a number"))
+        self.unless_failed(self.value.extract())?.ok_or_else(|| self.is_not("a number"))
     }
 
     pub fn text(self) -> PyResult<String> {
@@ -74,14 +99,15 @@ impl<'a, 'py> Argument<'a, 'py> {
     pub fn each<T>(self, wanted: &str, read: impl Fn(Argument<'_, 'py>) -> PyResult<T>) -> PyResult<Vec<T>> {
         let value = self.value;
         let is_text = value.is_instance_of::<PyString>() || value.is_instance_of::<PyBytes>();
-        if is_text || value.is_instance_of::<PyByteArray>() || value.is_instance_of::<PySet>() || is_mapping(value) {
+        if is_text || value.is_instance_of::<PyByteArray>() || value.is_instance_of::<PySet>() || is_mapping(value)? {
             return Err(self.is_not(wanted));
         }
-        let items = value.try_iter().map_err(|_| self.is_not(wanted))?.enumerate();
+        let items = self.unless_failed(value.try_iter())?.ok_or_else(|| self.is_not(wanted))?.enumerate();
         let read_item = |(index, item): (usize, PyResult<_>)| {
             let item = item?;
             // An item's name is spelt out only for its error.
-            read(Argument::new("", &item)).or_else(|_| read(Argument::new(&format!("{}[{index}]", self.name), &item)))
+            let unnamed = self.unless_failed(read(Argument::new("", &item)))?;
+            unnamed.map_or_else(|| read(Argument::new(&format!("{}[{index}]", self.name), &item)), Ok)
         };
         items.map(read_item).collect()
     }
@@ -100,7 +126,10 @@ impl<'a, 'py> Argument<'a, 'py> {
             return self.text().map(Prompt::Text);
         }
         let items = self.each("a str, a list of token ids or a list of messages", |item| Ok(item.value.clone()))?;
-        let has_messages = items.first().is_some_and(|first| is_mapping(first) || is_pydantic(first));
+        let has_messages = match items.first() {
+            Some(first) => is_mapping(first)? || is_pydantic(first)?,
+            None => false,
+        };
         let items = items.into_pyobject(self.py())?;
         let list = Argument::new(self.name, &items);
         if has_messages { list.messages().map(Prompt::Messages) } else { list.token_ids().map(Prompt::Tokens) }
@@ -142,19 +171,20 @@ pub fn for_each_keyword(
 
 #[pyfunction]
 fn as_plain_data<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    if is_mapping(value) {
+    if is_mapping(value)? {
         value.py().get_type::<PyDict>().call1((value,))
-    } else if is_pydantic(value) {
+    } else if is_pydantic(value)? {
         value.call_method0("model_dump")
     } else {
         Err(Argument::new("a value", value).is_not("a dict, list, str, number, bool or None"))
     }
 }
 
-fn is_mapping(value: &Bound<PyAny>) -> bool {
-    value.cast::<PyMapping>().is_ok()
+/// A cast would swallow what the check raises.
+fn is_mapping(value: &Bound<PyAny>) -> PyResult<bool> {
+    value.is_instance(&value.py().get_type::<PyMapping>())
 }
 
-fn is_pydantic(value: &Bound<PyAny>) -> bool {
-    value.hasattr("model_dump").unwrap_or(false)
+fn is_pydantic(value: &Bound<PyAny>) -> PyResult<bool> {
+    value.hasattr("model_dump")
 }

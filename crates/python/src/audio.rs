@@ -1,7 +1,5 @@
 //! The `audio` argument.
 
-use std::path::PathBuf;
-
 use hotshoe::{Audio, DType};
 use pyo3::{
     prelude::*,
@@ -24,7 +22,7 @@ pub fn audio(argument: Argument, sample_rate: u32) -> PyResult<Audio> {
     let (py, value) = (argument.py(), argument.value);
     if let Some(bytes) = bytes(value)? {
         Ok(Audio::encoded(bytes))
-    } else if let Ok(path) = value.extract::<PathBuf>() {
+    } else if let Some(path) = argument.as_path()? {
         Ok(Audio::path(path))
     } else if value.hasattr("read")? {
         let in_text_mode = || wrong_type(py, format!("{} is open as text, but must be open as \"rb\"", argument.name));

@@ -1,6 +1,6 @@
 //! `hs.Encoder`.
 
-use hotshoe::{Classification, EmbedOptions, Embeddings, Passage};
+use hotshoe::{Classification, EmbedOptions, Embeddings, Passage, ScoreOptions};
 use pyo3::{
     IntoPyObjectExt,
     prelude::*,
@@ -76,14 +76,15 @@ impl Encoder {
     fn rerank(&self, py: Python, query: &Bound<PyAny>, documents: &Bound<PyAny>, truncate: bool) -> PyResult<Vec<f32>> {
         let query = Argument::new("query", query).text()?;
         let documents = Argument::new("documents", documents).each("a list of texts", |document| document.text())?;
-        detached(py, || self.0.rerank(&query, documents, truncate))
+        detached(py, || self.0.rerank(&query, documents, &ScoreOptions::default().truncate(truncate)))
     }
 
     /// A `Classification` for each text or pair of texts.
     #[pyo3(signature = (texts, truncate=false))]
     fn classify<'py>(&self, texts: &Bound<'py, PyAny>, truncate: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (py, passages) = (texts.py(), passages(texts)?);
-        let (found, class) = (detached(py, || self.0.classify(passages, truncate))?, class(py, "Classification")?);
+        let options = ScoreOptions::default().truncate(truncate);
+        let (found, class) = (detached(py, || self.0.classify(passages, &options))?, class(py, "Classification")?);
         let convert = |Classification { label, score, scores, logits, .. }| class.call1((label, score, scores, logits));
         found.into_iter().map(convert).collect()
     }

@@ -1,7 +1,5 @@
 //! `hs.Generator`.
 
-use std::path::PathBuf;
-
 use hotshoe::Prompt;
 use pyo3::{prelude::*, types::PyDict};
 
@@ -126,9 +124,7 @@ impl Generator {
         revision: Option<&Bound<PyAny>>,
     ) -> PyResult<()> {
         let name = Argument::new("name", name).text()?;
-        let mut adapter = hotshoe::Model::from(
-            path.extract::<PathBuf>().map_err(|_| Argument::new("path", path).is_not("a folder or a hub id"))?,
-        );
+        let mut adapter = hotshoe::Model::from(Argument::new("path", path).path("a folder or a hub id")?);
         if let Some(revision) = revision {
             adapter = adapter.revision(Argument::new("revision", revision).text()?);
         }

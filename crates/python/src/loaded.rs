@@ -1,7 +1,5 @@
 //! What `hs.Generator`, `hs.Encoder` and `hs.Transcriber` have in common, as their base class.
 
-use std::sync::Arc;
-
 use hotshoe::{Info, Model, Progress, Result, Settings, Stats};
 use pyo3::{PyClass, prelude::*, types::PyDict};
 
@@ -23,7 +21,7 @@ macro_rules! handles {
     ($($type:ty),+) => {
         $(impl Handle for $type {
             fn open(model: Model, settings: &Settings, progress: &dyn Fn(Progress) -> Result<()>) -> Result<Self> {
-                Ok(Self::load_with_progress(model, settings, progress)?.with_interrupt(Arc::new(interrupt::check)))
+                Ok(Self::load_with_progress(model, settings, progress)?.with_interrupt(interrupt::check))
             }
             fn info(&self) -> Info {
                 self.info()

@@ -1,6 +1,6 @@
 //! The `model` argument, and the progress of opening it.
 
-use std::{fs::File, path::PathBuf};
+use std::fs::File;
 
 use hotshoe::{Model, Progress, Result, Stage};
 use hotshoe_cli::ProgressDisplay;
@@ -43,7 +43,7 @@ pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(Progress) -> Result<()>) -> T)
 }
 
 fn name(model: Argument) -> PyResult<Model> {
-    if let Ok(path) = model.value.extract::<PathBuf>() {
+    if let Some(path) = model.as_path()? {
         return Ok(path.into());
     }
     open_file(model, "a hub id, a path, an open file or a descriptor").map(Model::from)

@@ -42,5 +42,5 @@ pub fn save_npy(path: &Bound<PyAny>, t: &Bound<PyAny>) -> PyResult<()> {
 }
 
 fn path_from(path: &Bound<PyAny>) -> PyResult<PathBuf> {
-    path.extract().map_err(|_| Argument::new("path", path).is_not("a str or an os.PathLike"))
+    Argument::new("path", path).path("a str or an os.PathLike")
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem};
 use hotshoe::{ChatOptions, GenerateOptions, Prefix, ToolChoice};
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyMapping, PyString},
+    types::{PyDict, PyString},
 };
 
 use crate::{
@@ -138,10 +138,10 @@ fn target_prefix(option: Argument) -> PyResult<Prefix> {
 }
 
 fn logit_bias(option: Argument) -> PyResult<BTreeMap<u32, f32>> {
-    let biases = option.value.cast::<PyMapping>().map_err(|_| option.is_not("a dict from token id to bias"))?;
+    let biases = option.mapping("a dict from token id to bias")?;
     let read = |item: Bound<PyAny>| {
         let id: u32 = Argument::new("a key of logit_bias", &item.get_item(0)?).count()?;
         Ok((id, Argument::new(&format!("logit_bias[{id}]"), &item.get_item(1)?).number()?))
     };
-    biases.items()?.iter().map(read).collect()
+    biases.items().iter().map(read).collect()
 }

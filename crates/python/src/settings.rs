@@ -135,13 +135,9 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "context" => settings.context = Some(setting.count()?),
             "prefill_chunk" => settings.prefill_chunk = Some(setting.count()?),
             "threads" => settings.threads = Some(setting.count()?),
-            "speculation" => {
-                let source: PathBuf =
-                    setting.value.extract().map_err(|_| setting.is_not("\"off\", \"lookup\" or a model"))?;
-                settings.speculation = source.into();
-            }
+            "speculation" => settings.speculation = setting.path("\"off\", \"lookup\" or a model")?.into(),
             "fuse" => settings.fuse = setting.flag()?,
-            "cache_dir" => settings.cache_dir = Some(setting.value.extract().map_err(|_| setting.is_not("a path"))?),
+            "cache_dir" => settings.cache_dir = Some(setting.path("a path")?),
             "weight_cache_file" => settings.weight_cache_file = Some(cache_file(setting)?),
             "cache_suffix" => settings.cache_suffix = Some(setting.text()?),
             _ => settings.mmap = setting.flag()?,

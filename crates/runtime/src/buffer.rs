@@ -57,12 +57,8 @@ impl BufferUsage {
         self.0 & other.0 == other.0
     }
 
-    /// 1 for transfer, 2 for mapping and 4 for dispatch, added up.
-    pub fn bits(self) -> u32 {
-        self.0
-    }
-
-    /// The reverse of [`bits`](Self::bits), unless one of them is no flag.
+    /// From 1 for transfer, 2 for mapping and 4 for dispatch, added up.
+    #[doc(hidden)]
     pub fn from_bits(bits: u32) -> Option<Self> {
         Self::ALL.contains(Self(bits)).then_some(Self(bits))
     }

@@ -20,6 +20,7 @@ pub enum Axis {
 
 /// An argument or a result of a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TensorSpec {
     /// Its name.
     pub name: String,
@@ -31,6 +32,7 @@ pub struct TensorSpec {
 
 /// What a function takes and gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Signature {
     /// In order.
     pub arguments: Vec<TensorSpec>,
@@ -49,6 +51,7 @@ pub struct FunctionSpec {
 
 /// A weight that a provider may supply.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ParameterSpec {
     /// Its key.
     pub key: String,
@@ -56,6 +59,27 @@ pub struct ParameterSpec {
     pub dtype: DType,
     /// Its shape.
     pub shape: Vec<usize>,
+}
+
+impl TensorSpec {
+    #[doc(hidden)]
+    pub fn new(name: impl Into<String>, dtype: DType, shape: Option<Vec<Axis>>) -> Self {
+        Self { name: name.into(), dtype, shape }
+    }
+}
+
+impl FunctionSpec {
+    /// The function of this name and signature.
+    pub fn new(name: impl Into<String>, arguments: Vec<TensorSpec>, results: Vec<TensorSpec>) -> Self {
+        Self { name: name.into(), signature: Signature { arguments, results } }
+    }
+}
+
+impl ParameterSpec {
+    #[doc(hidden)]
+    pub fn new(key: impl Into<String>, dtype: DType, shape: Vec<usize>) -> Self {
+        Self { key: key.into(), dtype, shape }
+    }
 }
 
 /// A model that has been opened and checked, but that belongs to no device yet.

@@ -1,10 +1,8 @@
 //! What [`CompileOptions::resolve`](crate::CompileOptions::resolve) is told of a model and of a machine.
 
-use std::{fs, thread};
-
 use hotshoe_graph::{KvLayer, RecurrentLayer};
 
-use crate::{BackendKind, Encoding, Origin, settings::MAX_THREADS};
+use crate::{BackendKind, Encoding, Origin, host};
 
 /// A model, as far as its headers tell.
 #[derive(Clone, Debug, Default)]
@@ -85,25 +83,12 @@ impl Machine {
             backend: BackendKind::Cpu,
             device,
             isa,
-            cores: default_threads(),
-            memory: host_memory(),
+            cores: host::default_threads(),
+            memory: host::usable_memory(),
             largest_value: None,
             has_float16: false,
             layout: None,
             programs: None,
         }
     }
-}
-
-/// The cores that affinity and the cgroup quota allow.
-pub fn default_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
-}
-
-/// The least of the machine's memory and its cgroup's limit, which only Linux tells.
-fn host_memory() -> Option<u64> {
-    let info = fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes: u64 = info.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
-    let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|limit| limit.trim().parse().ok());
-    Some(limit.unwrap_or(u64::MAX).min(kibibytes << 10))
 }

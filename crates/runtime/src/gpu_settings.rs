@@ -1,6 +1,6 @@
 //! The settings that only a GPU has.
 
-use crate::settings::setters;
+use hotshoe_tensor::setters;
 
 /// How to use a GPU. Start from the default and chain what differs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -116,6 +116,7 @@ impl<T> Invocation<T> {
     }
 
     /// The same invocation with `()` as its value, so that those of different types can be kept together.
+    #[doc(hidden)]
     pub fn without_result(&self) -> Invocation<()> {
         Invocation { task: self.task.clone(), value: Arc::new(OnceLock::from(())) }
     }

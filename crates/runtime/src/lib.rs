@@ -18,6 +18,7 @@ mod definition;
 mod encoding;
 mod facts;
 mod gpu_settings;
+mod host;
 mod invocation;
 mod keepsakes;
 mod module;
@@ -34,7 +35,7 @@ mod warning;
 mod weights;
 mod workers;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use hotshoe_tensor::lock;
 
 pub use backend::{Backend, Call, Checkpoint, Program, Progress, State};
 pub use bounds::TrailRoom;
@@ -45,8 +46,9 @@ pub use cache::{
 pub use context::{Context, LinkProgress, catch_panic};
 pub use definition::{Axis, Definition, FunctionSpec, Linked, Linking, ParameterSpec, Signature, TensorSpec};
 pub use encoding::Encoding;
-pub use facts::{EncoderFacts, LanguageFacts, Machine, ModelFacts, default_threads};
+pub use facts::{EncoderFacts, LanguageFacts, Machine, ModelFacts};
 pub use gpu_settings::GpuSettings;
+pub use host::{default_threads, installed_memory, processor_name};
 pub use invocation::{Dependency, Invocation, Promise};
 pub use keepsakes::Keepsakes;
 pub use module::{Function, ModelModule, Module};
@@ -59,8 +61,3 @@ pub use settings::{Activations, BackendKind, KvCacheType, Settings, Speculation,
 pub use warning::{WarningKind, set_warning_handler};
 pub use weights::{Weight, Weights};
 pub use workers::{OwnedCheckpoint, Workers};
-
-/// Locks state that is valid between any two statements, so that a panic elsewhere does not matter.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -29,6 +29,7 @@ pub struct CompileOptions {
     pub isa: &'static str,
     pub weights: Option<WeightType>,
     /// The encoding that most of a language model's weights run in.
+    #[doc(hidden)]
     pub main_weights: Option<String>,
     /// Never `Auto`.
     pub activations: Activations,

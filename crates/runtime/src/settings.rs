@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
-use hotshoe_tensor::{DType, Error, Result, ensure, error};
+use hotshoe_tensor::{DType, Error, Result, ensure, error, setters};
 
 use crate::{CacheFile, GpuSettings, Machine};
 
@@ -115,6 +115,7 @@ choice! {
 
 impl KvCacheType {
     /// The element type that is stored.
+    #[doc(hidden)]
     pub fn dtype(self) -> DType {
         match self {
             Self::Float16 => DType::F16,
@@ -237,52 +238,17 @@ impl Default for Settings {
     }
 }
 
-macro_rules! setters {
-    ($($field:ident: $type:ty),+) => {
-        $(
-            #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
-            #[must_use]
-            pub fn $field(mut self, $field: $type) -> Self {
-                self.$field = $field.into();
-                self
-            }
-        )+
-    };
-}
-
-pub(crate) use setters;
-
 impl Settings {
     setters!(
         backend: BackendKind, sampler_backend: BackendKind, weights: WeightType, activations: Activations,
         quantize_activations: bool, kv_cache: KvCacheType, context: usize, max_sequences: usize, max_queued: usize,
         prefill_chunk: usize, memory_limit: u64, threads: usize, speculation: Speculation, fuse: bool, mmap: bool,
-        benchmark: bool, gpu: GpuSettings
+        benchmark: bool, gpu: GpuSettings,
+        cache_dir: impl Into<PathBuf> => Some(cache_dir.into()),
+        weight_cache_file: impl Into<CacheFile> => Some(weight_cache_file.into()),
+        program_cache_file: impl Into<CacheFile> => Some(program_cache_file.into()),
+        cache_suffix: impl Into<String> => Some(cache_suffix.into()),
     );
-
-    /// Sets [`cache_dir`](field@Self::cache_dir).
-    #[must_use]
-    pub fn cache_dir(self, cache_dir: impl Into<PathBuf>) -> Self {
-        Self { cache_dir: Some(cache_dir.into()), ..self }
-    }
-
-    /// Sets [`weight_cache_file`](field@Self::weight_cache_file).
-    #[must_use]
-    pub fn weight_cache_file(self, file: impl Into<CacheFile>) -> Self {
-        Self { weight_cache_file: Some(file.into()), ..self }
-    }
-
-    /// Sets [`program_cache_file`](field@Self::program_cache_file).
-    #[must_use]
-    pub fn program_cache_file(self, file: impl Into<CacheFile>) -> Self {
-        Self { program_cache_file: Some(file.into()), ..self }
-    }
-
-    /// Sets [`cache_suffix`](field@Self::cache_suffix).
-    #[must_use]
-    pub fn cache_suffix(self, cache_suffix: impl Into<String>) -> Self {
-        Self { cache_suffix: Some(cache_suffix.into()), ..self }
-    }
 
     /// Refuses values that no model could run with. Loading checks this first.
     pub fn validate(&self) -> Result<()> {

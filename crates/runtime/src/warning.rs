@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    sync::{PoisonError, RwLock},
+    sync::{Arc, PoisonError, RwLock},
 };
 
 /// What a warning is about.
@@ -15,19 +15,19 @@ pub enum WarningKind {
     Fallback,
 }
 
-type Handler = fn(WarningKind, &str);
+type Handler = Arc<dyn Fn(WarningKind, &str) + Send + Sync>;
 
 static HANDLER: RwLock<Option<Handler>> = RwLock::new(None);
 
 /// Sends every warning of this process to `handler`, in place of standard error.
 ///
 /// It is called on the thread that met the trouble, perhaps in the midst of a call, so it must not call a model.
-pub fn set_warning_handler(handler: fn(WarningKind, &str)) {
-    *HANDLER.write().unwrap_or_else(PoisonError::into_inner) = Some(handler);
+pub fn set_warning_handler(handler: impl Fn(WarningKind, &str) + Send + Sync + 'static) {
+    *HANDLER.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(handler));
 }
 
 pub(crate) fn warn(kind: WarningKind, message: &str) {
-    let handler = *HANDLER.read().unwrap_or_else(PoisonError::into_inner);
+    let handler = HANDLER.read().unwrap_or_else(PoisonError::into_inner).clone();
     match handler {
         Some(handler) => handler(kind, message),
         None => drop(writeln!(io::stderr(), "warning: {message}")),

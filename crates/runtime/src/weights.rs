@@ -3,12 +3,12 @@
 use std::{
     any::Any,
     collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use hotshoe_graph::{Graph, Op, ValueId, WeightName};
 use hotshoe_params::ParameterIndex;
-use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure, error};
+use hotshoe_tensor::{DType, Result, Storage, Tensor, blocks, ensure, error, lock};
 
 use crate::{Blob, Encoding, Keepsakes, Packer, ProgramCache, Progress, WeightType};
 
@@ -80,7 +80,7 @@ impl Weight {
 
     /// A form that was [kept](Self::keep) and that `wanted` accepts.
     pub fn form<T: Any + Send + Sync>(&self, wanted: impl Fn(&T) -> bool) -> Option<Arc<T>> {
-        let forms = self.forms.lock().unwrap_or_else(PoisonError::into_inner);
+        let forms = lock(&self.forms);
         forms.iter().filter_map(|form| form.clone().downcast().ok()).find(|form| wanted(form))
     }
 
@@ -91,14 +91,14 @@ impl Weight {
             key: self.key.clone(),
             shape: self.shape.clone(),
             read: Box::new(move || Err(unreadable.clone())),
-            forms: Mutex::new(self.forms.lock().unwrap_or_else(PoisonError::into_inner).clone()),
+            forms: Mutex::new(lock(&self.forms).clone()),
             ..*self
         })
     }
 
     /// Holds `form` for as long as the weight lives.
     pub fn keep(&self, form: Arc<dyn Any + Send + Sync>) {
-        self.forms.lock().unwrap_or_else(PoisonError::into_inner).push(form);
+        lock(&self.forms).push(form);
     }
 }
 

@@ -98,7 +98,7 @@ impl IntoResponse for Failure {
 
 /// Whether this is the refusal of a long prompt or text. Clients look for its code, to shorten what they send.
 fn is_too_long(message: &str) -> bool {
-    message.contains(" tokens") && message.contains("set truncate to drop")
+    message.contains(" tokens") && message.contains("context holds")
 }
 
 fn shortened(text: &str) -> String {

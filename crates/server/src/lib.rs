@@ -33,6 +33,7 @@ use std::{
 pub use crate::{
     listener::Server,
     models::{Runner, ServedModel},
+    routes::router,
 };
 
 /// What a server asks of its clients.

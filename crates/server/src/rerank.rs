@@ -1,6 +1,7 @@
 //! `/v1/rerank`, in Cohere's shape.
 
 use axum::response::Response;
+use hotshoe::ScoreOptions;
 use serde_json::{Value, json};
 
 use crate::{
@@ -39,10 +40,10 @@ pub fn start(model: &ServedModel, mut fields: Fields) -> Outcome<Pending<Rerank>
         return Err(fields.refuse("top_n", "is 0, but must be at least 1"));
     }
     let request = Rerank { top_n, documents: fields.flag("return_documents")?.then(|| documents.clone()) };
-    let truncate = fields.flag("truncate")?;
+    let options = ScoreOptions::default().truncate(fields.flag("truncate")?);
     fields.ignore(&["priority", "user"]);
     fields.finish()?;
-    Ok(Pending::new(request, encoder.submit_rerank(&query, documents, truncate)?))
+    Ok(Pending::new(request, encoder.submit_rerank(&query, documents, &options)?))
 }
 
 impl Respond for Rerank {

@@ -95,6 +95,11 @@ impl App {
     }
 }
 
+/// The routes without a socket, for the fuzzer.
+pub fn router(models: Vec<ServedModel>, rules: Rules) -> Result<Router> {
+    Ok(Arc::new(App::new(models, rules)?).router())
+}
+
 /// Checks the key before a byte of the body is read.
 async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (arrival, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());

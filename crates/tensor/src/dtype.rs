@@ -152,14 +152,19 @@ pub(crate) fn names_of(filter: impl Fn(DType) -> bool) -> String {
     DType::ALL.iter().copied().filter(|&dtype| filter(dtype)).map(DType::name).collect::<Vec<_>>().join(", ")
 }
 
-/// A Rust type whose values are the elements of one [`DType`].
-pub trait Element: bytemuck::Pod + Send + Sync {
+/// A Rust type whose values are the elements of one [`DType`]: an integer, a float, or `f16` or `bf16` of `half` 2.
+pub trait Element: sealed::Plain + Copy + Send + Sync {
     /// The dtype of a tensor of these values.
     const DTYPE: DType;
 }
 
+mod sealed {
+    pub trait Plain: bytemuck::Pod {}
+}
+
 macro_rules! elements {
     ($($type:ty: $dtype:ident),+) => {
+        $(impl sealed::Plain for $type {})+
         $(impl Element for $type { const DTYPE: DType = DType::$dtype; })+
     };
 }

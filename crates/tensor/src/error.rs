@@ -52,6 +52,7 @@ impl Error {
     }
 
     /// The failure of an operation on `path`.
+    #[doc(hidden)]
     pub fn io(path: &Path, error: io::Error) -> Self {
         let kind = match error.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
@@ -70,6 +71,7 @@ impl Error {
 
     /// Puts `place: ` before the message.
     #[must_use]
+    #[doc(hidden)]
     pub fn within(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
     }

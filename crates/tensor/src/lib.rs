@@ -7,6 +7,8 @@ pub mod convert;
 mod device;
 mod dtype;
 mod error;
+mod lock;
+mod setters;
 #[allow(unsafe_code)]
 mod storage;
 pub mod strides;
@@ -16,6 +18,7 @@ mod view;
 pub use device::{Device, DeviceMemory};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use lock::lock;
 pub use storage::{Backing, FreshStorage, Storage};
 pub use tensor::{Memory, Tensor};
 pub use view::{TensorView, TensorViewMut};

@@ -45,7 +45,6 @@ impl<'a> TensorView<'a> {
     }
 
     /// An aligned copy.
-    #[doc(hidden)]
     pub fn to_tensor(&self) -> Result<Tensor> {
         let storage = Storage::filled(self.bytes.len(), |copy| {
             copy.copy_from_slice(self.bytes);

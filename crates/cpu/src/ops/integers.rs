@@ -15,7 +15,7 @@ use hotshoe_kernels::{
     },
     quantize,
 };
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, lock};
 
 use super::{
     LIGHT_GRAIN, Machine, THREAD_SCRATCH,
@@ -33,7 +33,7 @@ pub(super) fn quantize(machine: &Machine, input: &[f32], results: &mut [&mut [u8
     team.run(input.len().div_ceil(PIECE), |pieces| {
         let (lowest, highest) =
             quantize::range(machine.isa, &input[pieces.start * PIECE..input.len().min(pieces.end * PIECE)]);
-        let mut all = extremes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&extremes);
         *all = (all.0.min(lowest), all.1.max(highest));
     });
     let (lowest, highest) = extremes.into_inner().unwrap_or_else(PoisonError::into_inner);

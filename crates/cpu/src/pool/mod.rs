@@ -19,14 +19,14 @@ use std::{
     panic::{self, AssertUnwindSafe},
     process, ptr,
     sync::{
-        Mutex, OnceLock, PoisonError,
+        Mutex, OnceLock,
         atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*, fence},
     },
     thread::{self, Thread},
     time::{Duration, Instant},
 };
 
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, lock};
 
 use self::share::Share;
 use crate::memory::Shared;
@@ -163,7 +163,7 @@ impl Pool {
     }
 
     fn run(&'static self, Team { threads, greedy, .. }: Team, items: usize, work: Work) {
-        let mut workers = self.workers.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut workers = lock(&self.workers.0);
         while workers.len() + 1 < threads {
             let seat = workers.len() + 1;
             match thread::Builder::new().name(format!("hotshoe-{seat}")).spawn(move || self.serve(seat)) {
@@ -191,7 +191,7 @@ impl Pool {
         self.work_and_steal(0, threads, threads);
         wait_until(Duration::MAX, || finished() == goal);
 
-        let panicked = self.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panicked = lock(&self.panic).take();
         drop(workers);
         if let Some(payload) = panicked {
             panic::resume_unwind(payload);
@@ -233,7 +233,7 @@ impl Pool {
                 // items that it has not reported below.
                 let work = unsafe { *self.work.0.load(Relaxed).cast::<Work>() };
                 if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| work(items))) {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                    *lock(&self.panic) = Some(payload);
                 }
             }
             if count > 0 {

@@ -217,7 +217,7 @@ impl Meter {
 
     fn repeat(&self) -> Result<()> {
         let (done, total) = (self.done.load(Relaxed), self.total.load(Relaxed));
-        self.tell(Progress { stage: Stage::Convert, name: &self.name, done, total })
+        self.tell(Progress { stage: Stage::Write, name: &self.name, done, total })
     }
 
     fn tell(&self, progress: Progress) -> Result<()> {

@@ -6,16 +6,16 @@ mod types;
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use hotshoe_engine::{Batcher, Caller, Reading, Sequence};
 use hotshoe_models::{Classifier, Reader};
 use hotshoe_runtime::Definition;
-use hotshoe_tensor::{ensure, error};
+use hotshoe_tensor::{ensure, error, lock};
 
 use self::pooling::{dot, normalize, pooled, squash};
-pub use self::types::{Classification, EmbedOptions, Embeddings, Passage};
+pub use self::types::{Classification, EmbedOptions, Embeddings, Passage, ScoreOptions};
 use crate::{
     Axis, CompileOptions, Function, Info, Instance, Invocation, Model, Progress, Result, Settings, Stats, Tensor,
     Tokenizer, link::Ready, modules::EncoderDefinition,
@@ -79,8 +79,8 @@ impl Encoder {
 
     /// A handle to the same model whose calls can be interrupted, as [those of a generator](crate::Generator::with_interrupt).
     #[must_use]
-    pub fn with_interrupt(&self, interrupt: Arc<dyn Fn() -> Result<()> + Send + Sync>) -> Self {
-        Self { shared: self.shared.clone(), caller: Caller { interrupt, ..self.caller } }
+    pub fn with_interrupt(&self, interrupt: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { shared: self.shared.clone(), caller: Caller { interrupt: Arc::new(interrupt), ..self.caller } }
     }
 
     /// A handle to the same model whose calls fail with `Busy` where they would wait for room in the queue.
@@ -129,9 +129,9 @@ impl Encoder {
         &self,
         query: &str,
         documents: impl IntoIterator<Item = impl Into<String>>,
-        truncate: bool,
+        options: &ScoreOptions,
     ) -> Result<Vec<f32>> {
-        self.wait(self.submit_rerank(query, documents, truncate))
+        self.wait(self.submit_rerank(query, documents, options))
     }
 
     /// Like [`Encoder::rerank`], in the background.
@@ -139,9 +139,10 @@ impl Encoder {
         &self,
         query: &str,
         documents: impl IntoIterator<Item = impl Into<String>>,
-        truncate: bool,
+        options: &ScoreOptions,
     ) -> Result<Invocation<Vec<f32>>> {
         let (documents, Shared { batcher, reader, .. }) = (documents.into_iter().map(Into::into), &*self.shared);
+        let truncate = options.truncate;
         if let Some(Classifier { labels, rank_squash, .. }) = &reader.classifier {
             let (count, how) = (labels.len(), *rank_squash);
             ensure!(
@@ -174,9 +175,9 @@ impl Encoder {
     pub fn classify(
         &self,
         texts: impl IntoIterator<Item = impl Into<Passage>>,
-        truncate: bool,
+        options: &ScoreOptions,
     ) -> Result<Vec<Classification>> {
-        let reading = self.classification(("texts", texts.into_iter().map(Into::into)), truncate)?;
+        let reading = self.classification(("texts", texts.into_iter().map(Into::into)), options.truncate)?;
         let (logits, Classifier { labels, squash: how, .. }) = (self.read(reading)?, self.classifier()?);
         let classify = |logits: &[f32]| {
             let best =
@@ -211,7 +212,7 @@ impl Encoder {
 
     /// The model's tokenizer. Fails with `NotFound` if it has none, in which case passages must be token ids.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner).clone().map(Tokenizer)
+        lock(&self.shared.tokenizer).clone().map(Tokenizer)
     }
 
     /// What was loaded, with every default filled in.
@@ -228,7 +229,7 @@ impl Encoder {
     pub fn close(&self) {
         self.shared.batcher.close();
         if let Err(closed) = self.shared.batcher.check_open() {
-            *self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = Err(closed);
+            *lock(&self.shared.tokenizer) = Err(closed);
         }
     }
 

@@ -62,7 +62,7 @@ impl Encoder {
 
     fn sequence(&self, passage: Passage, prompt: &str, truncate: bool) -> Result<Sequence> {
         let (reader, context) = (&self.shared.reader, self.shared.info.context);
-        let Encoded { ids, mut types } = self.encode(passage, prompt, truncate.then_some(context))?;
+        let Encoded { ids, mut types, .. } = self.encode(passage, prompt, truncate.then_some(context))?;
         let count = ids.len();
         ensure!(
             count <= context,
@@ -87,14 +87,20 @@ impl Encoder {
         let (first, second) = match passage {
             Passage::Text(text) => (text, None),
             Passage::Pair(first, second) => (first, Some(second)),
-            Passage::Tokens(mut ids) => {
-                ids.truncate(limit.unwrap_or(usize::MAX));
-                return Ok(Encoded { ids, types: Vec::new() });
+            Passage::Tokens(ids) => {
+                let mut encoded = Encoded::default();
+                encoded.ids = ids;
+                encoded.ids.truncate(limit.unwrap_or(usize::MAX));
+                return Ok(encoded);
             }
         };
         let cased = |text: String| if self.shared.reader.sentences.lowers_case { text.to_lowercase() } else { text };
         let tokenizer =
             self.tokenizer().map_err(|error| error.within("a passage that is not token ids needs a tokenizer"))?;
-        tokenizer.0.encode_passage(&cased(format!("{prompt}{first}")), second.map(cased).as_deref(), limit)
+        let (first, second) = (cased(format!("{prompt}{first}")), second.map(cased));
+        for text in [&first].into_iter().chain(&second).filter(|_| limit.is_none()) {
+            tokenizer.0.refuse_overlong("it", text, self.shared.info.context)?;
+        }
+        tokenizer.0.encode_passage(&first, second.as_deref(), limit)
     }
 }

@@ -86,6 +86,22 @@ impl EmbedOptions {
     }
 }
 
+/// How to rerank or classify. Start from the default and chain what differs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ScoreOptions {
+    /// Shortens what is longer than the context, rather than refusing it.
+    pub truncate: bool,
+}
+
+impl ScoreOptions {
+    /// Sets [`truncate`](field@Self::truncate).
+    #[must_use]
+    pub fn truncate(self, truncate: bool) -> Self {
+        Self { truncate }
+    }
+}
+
 /// The vectors of some passages.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

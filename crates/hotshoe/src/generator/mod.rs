@@ -7,11 +7,12 @@ mod translate;
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use hotshoe_engine::{Caller, Conditions, Constraints, Engine};
 use hotshoe_models::GenerationDefaults;
+use hotshoe_tensor::lock;
 
 pub(crate) use self::adapters::Base;
 pub use self::session::Session;
@@ -67,8 +68,8 @@ impl Generator {
     /// `interrupt` is asked on the calling thread as a call starts, and every 50 ms or more often while it waits. Its
     /// error cancels that call or stream, and the model stays usable.
     #[must_use]
-    pub fn with_interrupt(&self, interrupt: Arc<dyn Fn() -> Result<()> + Send + Sync>) -> Self {
-        Self { shared: self.shared.clone(), caller: Caller { interrupt, ..self.caller } }
+    pub fn with_interrupt(&self, interrupt: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { shared: self.shared.clone(), caller: Caller { interrupt: Arc::new(interrupt), ..self.caller } }
     }
 
     /// A handle to the same model whose requests fail with `Busy` where they would wait for room in the queue.
@@ -128,7 +129,7 @@ impl Generator {
             return self.score_targets(target, prompt.into(), continuations.into_iter().map(Into::into), options);
         }
         translate::refuse_options(options)?;
-        let prompt = self.encode(prompt.into(), &options.chat)?;
+        let prompt = self.encode(prompt.into(), options)?;
         let continuations = continuations.into_iter().map(|text| self.encode_continuation(text.into()));
         let adapter = engine.adapter(options.adapter.as_deref())?;
         engine.score(
@@ -151,7 +152,7 @@ impl Generator {
 
     /// The model's tokenizer. Fails with `NotFound` if it has none, in which case prompts must be token ids.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner).clone().map(Tokenizer)
+        lock(&self.shared.tokenizer).clone().map(Tokenizer)
     }
 
     /// What was loaded, with every default filled in.
@@ -169,8 +170,8 @@ impl Generator {
     pub fn close(&self) {
         self.shared.engine.close();
         if let Err(closed) = self.shared.engine.check_open() {
-            *self.shared.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = Err(closed);
-            *self.shared.constraints.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            *lock(&self.shared.tokenizer) = Err(closed);
+            *lock(&self.shared.constraints) = None;
         }
     }
 }

@@ -1,14 +1,20 @@
 //! From what a caller gives to a request that the engine has checked.
 
-use std::sync::PoisonError;
-
 use hotshoe_engine::{Checked, Matcher, Request};
 use hotshoe_models::GenerationDefaults;
-use hotshoe_tensor::{bail, ensure};
+use hotshoe_tensor::{bail, ensure, lock};
 use hotshoe_text::ReplyFormat;
 
 use super::{Generator, translate};
 use crate::{ChatOptions, EncodeOptions, GenerateOptions, Prompt, Result, Tokenizer};
+
+/// Where a prompt's special tokens come from.
+#[derive(PartialEq)]
+enum Framing {
+    Added,
+    /// By the chat template.
+    Written,
+}
 
 impl Generator {
     pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Checked> {
@@ -22,9 +28,9 @@ impl Generator {
             Prompt::Messages(messages) => {
                 let tokenizer = self.needed_tokenizer()?;
                 let (text, format) = tokenizer.0.prepare_chat(&messages, &options.chat)?;
-                (encode_chat(&tokenizer, &text)?, format)
+                (self.encode_prompt(&text, Framing::Written, options)?, format)
             }
-            plain => (self.encode(plain, &options.chat)?, ReplyFormat::default()),
+            plain => (self.encode(plain, options)?, ReplyFormat::default()),
         };
         self.check(Request { format, ..Request::new(prompt, options) })
     }
@@ -43,7 +49,8 @@ impl Generator {
     }
 
     /// The tokens that a sequence starts with.
-    pub(super) fn encode(&self, prompt: Prompt, chat: &ChatOptions) -> Result<Vec<u32>> {
+    pub(super) fn encode(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Vec<u32>> {
+        let chat = &options.chat;
         ensure!(
             matches!(prompt, Prompt::Messages(_)) || *chat == ChatOptions::default(),
             InvalidArgument,
@@ -51,12 +58,21 @@ impl Generator {
         );
         match prompt {
             Prompt::Tokens(tokens) => Ok(tokens),
-            Prompt::Text(text) => self.needed_tokenizer()?.encode(&text, EncodeOptions::default()),
+            Prompt::Text(text) => self.encode_prompt(&text, Framing::Added, options),
             Prompt::Messages(messages) => {
-                let tokenizer = self.needed_tokenizer()?;
-                encode_chat(&tokenizer, &tokenizer.render_chat(&messages, chat)?)
+                self.encode_prompt(&self.needed_tokenizer()?.render_chat(&messages, chat)?, Framing::Written, options)
             }
         }
+    }
+
+    fn encode_prompt(&self, text: &str, framing: Framing, options: &GenerateOptions) -> Result<Vec<u32>> {
+        let (tokenizer, context) = (self.needed_tokenizer()?.0, self.shared.info.context);
+        let how = EncodeOptions::default().add_special_tokens(framing == Framing::Added);
+        if options.truncate {
+            return tokenizer.encode_to_truncate(text, how, context);
+        }
+        tokenizer.refuse_overlong("the prompt", text, context)?;
+        tokenizer.encode(text, how)
     }
 
     /// Tokens that follow others: they have no start token, nor the space that some tokenizers open a text with.
@@ -69,6 +85,7 @@ impl Generator {
             }
         };
         let tokenizer = self.needed_tokenizer()?;
+        tokenizer.0.refuse_overlong("the text", &text, self.shared.info.context)?;
         let encode = |text: &str| tokenizer.encode(text, EncodeOptions::default().add_special_tokens(false));
         // A tokenizer that adds the space joins a line break to no text, and one that joins it adds none.
         let (line_break, after_it) = (encode("\n")?, encode(&format!("\n{text}"))?);
@@ -76,7 +93,7 @@ impl Generator {
     }
 
     fn matcher(&self, options: &GenerateOptions, format: &ReplyFormat) -> Result<Option<Matcher>> {
-        let constraints = self.shared.constraints.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let constraints = lock(&self.shared.constraints).clone();
         match (constraints, options.pattern()?) {
             (Some(constraints), pattern) => constraints.matcher(pattern, format),
             (None, None) => Ok(None),
@@ -90,11 +107,6 @@ impl Generator {
     pub(super) fn needed_tokenizer(&self) -> Result<Tokenizer> {
         self.tokenizer().map_err(|error| error.within("a prompt that is not token ids needs a tokenizer"))
     }
-}
-
-/// The template has written the special tokens.
-fn encode_chat(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
-    tokenizer.encode(text, EncodeOptions::default().add_special_tokens(false))
 }
 
 /// Fills in what `options` leaves open.

@@ -2,14 +2,14 @@
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use hotshoe_engine::{Adapter, Pin};
-use hotshoe_tensor::{ensure, error};
+use hotshoe_tensor::{ensure, error, lock};
 
 use super::Generator;
-use crate::{ChatOptions, Completion, GenerateOptions, Prompt, Result};
+use crate::{Completion, GenerateOptions, Prompt, Result};
 
 /// A sequence of tokens whose keys and values are kept. Clones are the same session; [`fork`](Self::fork) makes another.
 ///
@@ -58,7 +58,7 @@ impl Session {
         let (generator, before) = (&self.generator, self.state());
         let (engine, limits) = (&generator.shared.engine, generator.shared.engine.limits());
         let more = match before.tokens.is_empty() {
-            true => generator.encode(more.into(), &ChatOptions::default())?,
+            true => generator.encode(more.into(), &GenerateOptions::default())?,
             false => generator.encode_continuation(more.into())?,
         };
         if more.is_empty() {
@@ -103,7 +103,7 @@ impl Session {
     }
 
     fn state(&self) -> Arc<State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.state).clone()
     }
 
     fn adapter(&self) -> Result<Option<Arc<Adapter>>> {
@@ -113,7 +113,7 @@ impl Session {
     /// Makes `tokens` its content, if that is still what it was `before`.
     fn replace(&self, before: &Arc<State>, tokens: Vec<u32>) -> Result<()> {
         let pin = self.generator.shared.engine.pin(&tokens, self.adapter()?.as_deref())?;
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         let is_unchanged = Arc::ptr_eq(&state, before);
         ensure!(is_unchanged, Aborted, "another thread changed the session during this call; give each its own fork");
         *state = Arc::new(State { tokens, _pin: Some(pin) });

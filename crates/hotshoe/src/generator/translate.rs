@@ -82,9 +82,7 @@ impl Generator {
         let (engine, end_token) = (&self.shared.engine, self.shared.defaults.end_tokens.first());
         let (source, adapter) = (Some(self.source(prompt, options)?), engine.adapter(options.adapter.as_deref())?);
         let encode = |continuation| match continuation {
-            Prompt::Text(text) => {
-                Ok([self.needed_tokenizer()?.0.encode_target(&text)?, Vec::from_iter(end_token.copied())].concat())
-            }
+            Prompt::Text(text) => Ok([self.target(&text)?, Vec::from_iter(end_token.copied())].concat()),
             other => self.encode_continuation(other),
         };
         let start = [vec![target.start_token], self.opening(target, options)?].concat();
@@ -96,7 +94,8 @@ impl Generator {
     }
 
     fn source(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Arc<Source>> {
-        let limit = self.shared.engine.limits().source.map(|source| source.context).filter(|_| options.truncate);
+        let context = self.shared.engine.limits().source.map(|source| source.context);
+        let limit = context.filter(|_| options.truncate);
         let is_plain = options.chat == ChatOptions::default();
         let tokens = match prompt {
             Prompt::Text(text) if is_plain => {
@@ -112,6 +111,9 @@ impl Generator {
                 } else {
                     &options.source_language
                 };
+                if let Some(context) = context.filter(|_| !options.truncate) {
+                    tokenizer.refuse_overlong("the prompt", &text, context)?;
+                }
                 tokenizer.encode_source(&text, language.as_deref(), limit)?
             }
             Prompt::Tokens(mut tokens) if is_plain => {
@@ -133,6 +135,12 @@ impl Generator {
         Ok(Source::text(tokens))
     }
 
+    fn target(&self, text: &str) -> Result<Vec<u32>> {
+        let tokenizer = self.needed_tokenizer()?.0;
+        tokenizer.refuse_overlong("the target", text, self.shared.info.context)?;
+        tokenizer.encode_target(text)
+    }
+
     /// What every reply starts with: the model's first token or that of the language, and then the prefix.
     fn opening(&self, target: &TargetDefaults, options: &GenerateOptions) -> Result<Vec<u32>> {
         let first = match &options.target_language {
@@ -143,7 +151,7 @@ impl Generator {
             None => target.first_token,
         };
         let prefix = match &options.target_prefix {
-            Some(Prefix::Text(text)) => self.needed_tokenizer()?.0.encode_target(text)?,
+            Some(Prefix::Text(text)) => self.target(text)?,
             Some(Prefix::Tokens(tokens)) => tokens.clone(),
             _ => Vec::new(),
         };

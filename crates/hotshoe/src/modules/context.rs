@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use hotshoe_runtime::{Checkpoint, Control};
+use hotshoe_tensor::TensorView as HostView;
 
 use crate::{
     Buffer, BufferPlacement, BufferUsage, Device, Function, Instance, Module, Policy, Progress, Result, Stage, Tensor,
@@ -19,7 +20,7 @@ use crate::{
 /// let main = context.resolve_function("model.main").expect("every ONNX module has it");
 /// let input = Tensor::from_vec(vec![1f32, 2.0], &[1, 2])?;
 ///
-/// let now = context.call(&main, &[input.view()?])?;
+/// let now = context.call(&main, &[input.view()])?;
 /// let later = context.invoke(&main, vec![input])?;
 /// assert_eq!(later.result()?[0].shape(), now[0].shape());
 /// # Ok::<(), hotshoe::Error>(())
@@ -85,16 +86,22 @@ impl Context {
         arguments: &[TensorView],
         interrupt: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
-        if self.keeps_results(function)? {
-            let copies = arguments.iter().map(|argument| argument.to_tensor().map(Tensor::new));
-            return self.call_tensors(function, &copies.collect::<Result<Vec<_>>>()?, interrupt);
+        if !self.keeps_results(function)?
+            && let Some(views) = arguments.iter().map(TensorView::in_place).collect::<Option<Vec<_>>>()
+        {
+            return self.call_on_host(function, &views, interrupt);
         }
+        self.call_tensors(function, &arguments.iter().map(TensorView::owned).collect::<Result<Vec<_>>>()?, interrupt)
+    }
+
+    fn call_on_host(&self, function: &Function, arguments: &[HostView], interrupt: Checkpoint) -> Result<Vec<Tensor>> {
         let results = self.0.call(function, arguments, &Control { checkpoint: interrupt, profiles: None })?;
         Ok(results.into_iter().map(Tensor::new).collect())
     }
 
     /// [`call_with_interrupt`](Self::call_with_interrupt) for tensors with any strides, device and usage, which are
     /// treated as [`invoke`](Self::invoke) treats them.
+    #[doc(hidden)]
     pub fn call_tensors(
         &self,
         function: &Function,
@@ -105,7 +112,7 @@ impl Context {
         let is_resident = |tensor: &Tensor| tensor.device() != Device::Cpu && self.0.backend().holds(&tensor.0);
         let keeps_results = self.keeps_results(function)?;
         if !keeps_results && !arguments.iter().any(is_resident) {
-            return with_views(arguments, interrupt, |views| self.call_with_interrupt(function, views, interrupt));
+            return with_views(arguments, interrupt, |views| self.call_on_host(function, views, interrupt));
         }
         let readable = |tensor: &Tensor| {
             let copy = if is_resident(tensor) { None } else { readable_copy(tensor, interrupt)? };
@@ -170,7 +177,7 @@ pub(super) fn check_arguments(function: &Function, arguments: &[Tensor]) -> Resu
 pub(super) fn with_views<T>(
     arguments: &[Tensor],
     interrupt: Checkpoint,
-    call: impl FnOnce(&[TensorView]) -> Result<T>,
+    call: impl FnOnce(&[HostView]) -> Result<T>,
 ) -> Result<T> {
     let copies = arguments.iter().map(|tensor| readable_copy(tensor, interrupt)).collect::<Result<Vec<_>>>()?;
     let views = copies.iter().zip(arguments).map(|(copy, given)| copy.as_ref().unwrap_or(given).0.view());

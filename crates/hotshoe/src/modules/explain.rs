@@ -56,6 +56,7 @@ impl Context {
     /// Calls `function` on this thread, times each op, and drops the results.
     ///
     /// The first call with new shapes also compiles for them and touches new memory, so time a later one.
+    #[doc(hidden)]
     pub fn explain(&self, function: &Function, arguments: &[Tensor]) -> Result<Explanation> {
         check_arguments(function, arguments)?;
         let profiles = RefCell::default();

@@ -149,7 +149,7 @@ impl Definition for LanguageDefinition {
             decoder.add_source(encode.clone(), compiled.get(2).cloned());
         }
         if self.has_function("adapted_step") {
-            let variants = Arc::new(Variants::new(step.clone(), &weights[0], backend.clone(), options));
+            let variants = Arc::new(Variants::new(self.step().clone(), &weights[0], backend.clone(), options));
             self.variants.get_or_init(|| Arc::downgrade(&variants));
             decoder.add_variants(variants);
         }

@@ -3,15 +3,15 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use hotshoe_engine::Compiled;
-use hotshoe_graph::{Graph, Source};
+use hotshoe_graph::{Graph, Source, passes::unfuse};
 use hotshoe_models::{Common, Recipe};
 use hotshoe_params::{FileStamp, ParameterIndex};
 use hotshoe_runtime::{FunctionSpec, Linking, ModelFacts, Origin, Weight, WeightType, Weights};
-use hotshoe_tensor::{DType, Tensor};
+use hotshoe_tensor::{DType, Tensor, lock};
 
 use crate::{Model, ParameterSpec, Result, Settings, model::Files};
 
@@ -55,7 +55,7 @@ impl Stored {
         let keys = names.flat_map(|(_, name)| common.recipes.get(&name.key).map_or(vec![&*name.key], Recipe::keys));
         for key in keys.filter(|&key| seen.insert(key)) {
             let own = index.tensor(key).map_err(|error| error.within(model))?;
-            parameters.push(ParameterSpec { key: key.into(), dtype: own.dtype(), shape: own.shape().into() });
+            parameters.push(ParameterSpec::new(key, own.dtype(), own.shape().into()));
         }
         let graphs = graphs.into_iter().map(Arc::new).collect();
         Ok(Self { common, graphs, parameters, name: model.to_string(), index: Mutex::new(index), origin })
@@ -63,12 +63,12 @@ impl Stored {
 
     /// The model's own weights and metadata. Whoever will link it no more may take them, to let go of its files.
     pub fn index(&self) -> MutexGuard<'_, ParameterIndex> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.index)
     }
 
     /// Those that its weights and its `functions` decide.
     pub fn facts(&self, functions: &[FunctionSpec], settings: &Settings) -> Result<ModelFacts> {
-        let weights = self.weights(settings.weights, &HashMap::new())?;
+        let weights = self.weights(&self.graphs, settings.weights, &HashMap::new())?;
         Ok(ModelFacts {
             origin: Some(self.origin.clone()),
             weight_bytes: Weights::byte_len(&weights)?,
@@ -83,7 +83,7 @@ impl Stored {
     pub fn types(&self, convert_to: Option<WeightType>) -> Result<(String, Vec<(String, String)>)> {
         let (mut stored, mut changes) = (BTreeMap::new(), BTreeMap::new());
         let (weights, Common { recipes, quant_method, .. }) =
-            (self.weights(convert_to, &HashMap::new())?, &self.common);
+            (self.weights(&self.graphs, convert_to, &HashMap::new())?, &self.common);
         for (weight, encoding) in Weights::distinct(&weights).filter(|(weight, _)| weight.shape().len() == 2) {
             let first = recipes.get(weight.key()).map_or(weight.key(), |recipe| recipe.keys()[0]);
             let (dtype, count) = (self.index().tensor(first)?.dtype(), weight.shape().iter().product::<usize>());
@@ -103,16 +103,23 @@ impl Stored {
     /// Packs its weights and compiles each graph. The weights of each come back too, for variants of it.
     pub fn compile(&self, linking: &Linking) -> Result<(Vec<Compiled>, Vec<Weights>)> {
         let Linking { backend, options, supplied, keepsakes, progress } = linking;
-        let weights = self.weights(options.weights, supplied)?.into_iter().map(|own| own.kept_in(keepsakes.clone()));
-        let weights = Vec::from_iter(weights);
+        let as_asked = |graph: &Arc<Graph>| if options.fuse { Ok(graph.clone()) } else { unfuse(graph).map(Arc::new) };
+        let graphs = self.graphs.iter().map(as_asked).collect::<Result<Vec<_>>>()?;
+        let weights = self.weights(&graphs, options.weights, supplied)?;
+        let weights = Vec::from_iter(weights.into_iter().map(|own| own.kept_in(keepsakes.clone())));
         let compile = |(graph, weights): (&Arc<Graph>, _)| {
             Ok(Compiled(graph.clone(), backend.compile(graph.clone(), weights, options, *progress)?))
         };
-        Ok((self.graphs.iter().zip(&weights).map(compile).collect::<Result<_>>()?, weights))
+        Ok((graphs.iter().zip(&weights).map(compile).collect::<Result<_>>()?, weights))
     }
 
     /// Those of each graph, found in `supplied` or else in the model's files. None is read yet.
-    fn weights(&self, convert_to: Option<WeightType>, supplied: &HashMap<String, Tensor>) -> Result<Vec<Weights>> {
+    fn weights(
+        &self,
+        graphs: &[Arc<Graph>],
+        convert_to: Option<WeightType>,
+        supplied: &HashMap<String, Tensor>,
+    ) -> Result<Vec<Weights>> {
         let find = |key: &str| supplied.get(key).cloned().map_or_else(|| self.index().tensor(key), Ok);
         let weight = |key: &str| {
             let Some(recipe) = self.common.recipes.get(key).cloned() else {
@@ -123,7 +130,7 @@ impl Stored {
             Ok(Weight::computed(key, recipe.dtype(), shape, move || recipe.make(&|key| Ok(stored[key].clone()))))
         };
         let mut all = Vec::new();
-        for graph in &self.graphs {
+        for graph in graphs {
             let own = Weights::bind_with(graph, |name| weight(&name.key), convert_to);
             all.push(own.map_err(|error| error.within(&self.name))?.shared_with(&all));
         }

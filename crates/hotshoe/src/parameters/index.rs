@@ -5,7 +5,8 @@ use std::{fmt, path::Path};
 use hotshoe_params::{Entry, Provider, SharedIndex};
 
 use crate::{
-    Access, FileHandle, Format, LoadOptions, Metadata, MetadataValue, ParameterEntry, ParameterProvider, Result, Tensor,
+    Access, FileHandle, Format, LoadOptions, Metadata, MetadataValue, ParameterEntry, ParameterProvider, Progress,
+    Result, Stage, Tensor,
 };
 
 /// How an index is saved.
@@ -171,18 +172,20 @@ impl ParameterIndex {
 
     /// [`save`](Self::save) with options.
     pub fn save_with(&self, path: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
-        self.save_with_progress(path, options, &|_, _| Ok(()))
+        self.save_with_progress(path, options, &|_| Ok(()))
     }
 
-    /// [`save_with`](Self::save_with), telling `progress` the bytes done and their total. Its error ends the work.
+    /// [`save_with`](Self::save_with), reporting on the calling thread. An error from `progress` ends the work.
     pub fn save_with_progress(
         &self,
         path: impl AsRef<Path>,
         options: &SaveOptions,
-        progress: &dyn Fn(u64, u64) -> Result<()>,
+        progress: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<()> {
         let SaveOptions { format, max_shard_size } = *options;
-        let options = hotshoe_params::SaveOptions { format, max_shard_size, progress: Some(progress) };
+        let name = &path.as_ref().to_string_lossy();
+        let report = |done, total| progress(Progress { stage: Stage::Write, name, done, total });
+        let options = hotshoe_params::SaveOptions { format, max_shard_size, progress: Some(&report) };
         self.snapshot().save(path.as_ref(), &options)
     }
 

@@ -79,6 +79,7 @@ impl ParameterProvider {
     /// # Safety
     /// Nothing else may be using the memory of `target`, and it must not be the memory behind a column-major,
     /// big-endian or compressed parameter that is read.
+    #[doc(hidden)]
     pub unsafe fn gather_into(
         &self,
         spans: &[Span],
@@ -95,6 +96,7 @@ impl ParameterProvider {
     ///
     /// # Safety
     /// Nothing else may be using the bytes written.
+    #[doc(hidden)]
     pub unsafe fn scatter_from(
         &self,
         source: &Tensor,

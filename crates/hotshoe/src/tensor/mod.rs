@@ -3,14 +3,16 @@
 mod display;
 #[allow(unsafe_code)]
 mod foreign;
+mod view;
 
 use std::fmt;
 
 pub use foreign::RawParts;
 use hotshoe_cpu::CpuBackend;
 use hotshoe_tensor::{Storage, convert, ensure};
+pub use view::TensorView;
 
-use crate::{BufferUsage, DType, Device, Element, Result, TensorView, cuda, gpu};
+use crate::{BufferUsage, DType, Device, Element, Result, cuda, gpu};
 
 /// An array of one [`DType`], with any strides and on any [`Device`]. Clones share its memory.
 ///
@@ -87,6 +89,7 @@ impl Tensor {
     }
 
     /// Fails with `PermissionDenied` unless its [usage](Self::usage) has all of `wanted`.
+    #[doc(hidden)]
     pub fn check_usage(&self, wanted: BufferUsage) -> Result<()> {
         let usage = self.1;
         ensure!(usage.contains(wanted), PermissionDenied, "the buffer's usage is {usage}, but this needs {wanted}");
@@ -101,11 +104,6 @@ impl Tensor {
     /// The elements of a contiguous CPU tensor. Fails if they are not of type `T` or not aligned for it.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.used_for(BufferUsage::MAPPING)?.as_slice()
-    }
-
-    /// Borrows a contiguous CPU tensor.
-    pub fn view(&self) -> Result<TensorView<'_>> {
-        self.used_for(BufferUsage::MAPPING)?.view()
     }
 
     /// A row-major copy of the elements, from any device, converted to `T` as by [`to`](Self::to).

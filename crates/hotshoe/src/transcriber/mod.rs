@@ -17,13 +17,13 @@ mod words;
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use hotshoe_engine::{Caller, Engine};
 use hotshoe_kernels::Isa;
 use hotshoe_runtime::Workers;
-use hotshoe_tensor::{bail, ensure, error};
+use hotshoe_tensor::{bail, ensure, error, lock};
 
 pub use self::{
     options::{Task, TranscribeOptions},
@@ -107,8 +107,8 @@ impl Transcriber {
     /// `interrupt` is asked on the calling thread as a call starts, and every 50 ms or more often while it waits. Its
     /// error cancels that call or stream, and the model stays usable.
     #[must_use]
-    pub fn with_interrupt(&self, interrupt: Arc<dyn Fn() -> Result<()> + Send + Sync>) -> Self {
-        Self { model: self.model.clone(), caller: Caller { interrupt, ..self.caller } }
+    pub fn with_interrupt(&self, interrupt: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { model: self.model.clone(), caller: Caller { interrupt: Arc::new(interrupt), ..self.caller } }
     }
 
     /// A handle to the same model whose calls fail with `Busy` where they would wait for room in the queue.
@@ -174,7 +174,7 @@ impl Transcriber {
 
     /// The model's tokenizer. Fails once it is closed.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        let tokenizer = self.model.tokenizer.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let tokenizer = lock(&self.model.tokenizer).clone();
         tokenizer.map(Tokenizer).ok_or_else(|| error!(Aborted, "the transcriber is closed"))
     }
 
@@ -191,14 +191,14 @@ impl Transcriber {
     /// Frees the model, even while clones and streams of it live. What is in flight stops at its next op, and it and
     /// every later call fail with `Aborted`.
     pub fn close(&self) {
-        *self.model.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *lock(&self.model.tokenizer) = None;
         self.model.engine.close();
     }
 }
 
 impl Whisper {
     fn check_open(&self) -> Result<()> {
-        let is_open = self.tokenizer.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+        let is_open = lock(&self.tokenizer).is_some();
         ensure!(is_open, Aborted, "the transcriber is closed");
         self.engine.check_open()
     }

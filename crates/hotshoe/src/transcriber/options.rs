@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use hotshoe_tensor::{Error, Result, ensure, error};
+use hotshoe_tensor::{Error, Result, ensure, error, setters};
 
 use super::languages;
 
@@ -99,19 +99,6 @@ impl Default for TranscribeOptions {
             seed: 0,
         }
     }
-}
-
-macro_rules! setters {
-    ($($field:ident: $type:ty $(=> $value:expr)?),+ $(,)?) => {
-        $(
-            #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
-            #[must_use]
-            pub fn $field(self, $field: $type) -> Self {
-                $(let $field = $value;)?
-                Self { $field, ..self }
-            }
-        )+
-    };
 }
 
 impl TranscribeOptions {

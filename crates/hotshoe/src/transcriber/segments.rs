@@ -4,11 +4,13 @@ use std::{
     collections::VecDeque,
     fmt, future,
     iter::FusedIterator,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     task::{Context, Poll, Waker},
 };
 
 use hotshoe_engine::{Interrupt, poll_until_ready};
+
+use hotshoe_tensor::lock;
 
 use super::{AudioProgress, Segment, Transcript, job::Listener, running::cancel};
 use crate::{Invocation, Result};
@@ -25,7 +27,7 @@ struct Mail {
 
 impl Mailbox {
     fn open(&self) -> MutexGuard<'_, Mail> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Changes the mail, and then wakes its reader.

@@ -7,7 +7,7 @@ use hotshoe::{CacheFolder, Error, ErrorKind, Generator, Progress, Resolve, Resul
 use crate::tiny;
 
 fn logits(generator: &Generator) -> Vec<u8> {
-    generator.logits(&[1, 2, 3]).unwrap().view().unwrap().bytes().into()
+    generator.logits(&[1, 2, 3]).unwrap().bytes().unwrap().into()
 }
 
 #[test]

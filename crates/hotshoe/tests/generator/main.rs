@@ -8,10 +8,7 @@ use std::{
     cell::RefCell,
     fmt::Debug,
     fs,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
@@ -47,7 +44,19 @@ fn handles_can_cross_threads() {
         shared::<Tokenizer>,
         shared::<Model>,
         shared::<GenerateOptions>,
+        shared::<hotshoe::Encoder>,
+        shared::<hotshoe::Transcriber>,
+        shared::<hotshoe::Audio>,
+        shared::<hotshoe::Tensor>,
+        shared::<hotshoe::ParameterIndex>,
+        shared::<hotshoe::ParameterProvider>,
+        shared::<hotshoe::ParameterEntry>,
+        shared::<hotshoe::FileHandle>,
+        shared::<hotshoe::Settings>,
+        shared::<hotshoe::CompileOptions>,
+        shared::<hotshoe::Error>,
         sent::<Stream>,
+        sent::<hotshoe::Segments>,
     );
 }
 
@@ -182,10 +191,10 @@ fn an_interrupt_at_any_point_leaves_the_generator_usable() {
     let expected = generator.generate("abcdefghij", &letters(3).logprobs(0)).unwrap().logprobs;
     let interrupted_after = |polls| {
         let polled = AtomicUsize::new(0);
-        generator.with_interrupt(Arc::new(move || match polled.fetch_add(1, Ordering::Relaxed) < polls {
+        generator.with_interrupt(move || match polled.fetch_add(1, Ordering::Relaxed) < polls {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::Aborted, "interrupted")),
-        }))
+        })
     };
     assert_fails(interrupted_after(0).logits(&[1, 2]), ErrorKind::Aborted, "interrupted");
     for polls in 0..6 {

@@ -211,7 +211,7 @@ fn each_use_of_a_buffer_needs_its_flag() {
         let gathered = unsafe { provider.gather_into(&[Span::new("w", 0, 0, 4)], &view, &|| Ok(())) };
         for (needed, outcome) in [
             (BufferUsage::MAPPING, view.bytes().map(drop)),
-            (BufferUsage::MAPPING, view.view().map(drop)),
+            (BufferUsage::MAPPING, view.as_slice::<i32>().map(drop)),
             (BufferUsage::MAPPING, view.to_vec::<i32>().map(drop)),
             (BufferUsage::TRANSFER, view.to(DType::F32).map(drop)),
             (BufferUsage::TRANSFER, view.to_device(Device::Cpu).map(drop)),

@@ -1,12 +1,8 @@
 //! Makes a matrix a band of rows at a time, on all cores.
 
-use std::{
-    panic::resume_unwind,
-    sync::{Mutex, PoisonError},
-    thread,
-};
+use std::{panic::resume_unwind, sync::Mutex, thread};
 
-use hotshoe_tensor::{DType, Result};
+use hotshoe_tensor::{DType, Result, lock};
 
 /// The bytes that a further thread must have to write, to be worth starting.
 const GRAIN: usize = 256 << 10;
@@ -25,7 +21,7 @@ pub fn fill_bands(
 ) -> Result<()> {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(out.len() / GRAIN);
     let bands = Mutex::new((0..).step_by(band_rows).zip(out.chunks_mut(band_rows * row_bytes)));
-    let next = || bands.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || lock(&bands).next();
     let drain = || std::iter::from_fn(next).try_for_each(|(first, band)| fill(first, band));
     thread::scope(|scope| {
         // Without a thread, this one does more.

@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use hotshoe_runtime::{FunctionSpec, Signature, TensorSpec};
+use hotshoe_runtime::{FunctionSpec, TensorSpec};
 use hotshoe_tensor::{Result, ensure, error};
 pub(crate) use types::element_type;
 
@@ -56,17 +56,11 @@ fn load(files: Files) -> Result<Model> {
 
     let (origin, values) = (loader.tensors.files.origin(), loader.values);
     let arguments: HashSet<_> = main.inputs.iter().map(|name| &values[name.0].label).collect();
-    let signature = Signature {
-        arguments: graph
-            .inputs
-            .iter()
-            .filter(|input| arguments.contains(&input.name))
-            .map(spec)
-            .collect::<Result<_>>()?,
-        results: graph.outputs.iter().map(spec).collect::<Result<_>>()?,
-    };
+    let inputs = graph.inputs.iter().filter(|input| arguments.contains(&input.name)).map(spec);
+    let outputs = graph.outputs.iter().map(spec);
+    let function = FunctionSpec::new("main", inputs.collect::<Result<_>>()?, outputs.collect::<Result<_>>()?);
     let parameters = parameters::list(&main, &initializers, &values);
-    Ok(Model { main, function: FunctionSpec { name: "main".into(), signature }, parameters, values, origin })
+    Ok(Model { main, function, parameters, values, origin })
 }
 
 fn spec(info: &proto::ValueInfo) -> Result<TensorSpec> {

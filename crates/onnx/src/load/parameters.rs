@@ -34,7 +34,7 @@ pub(super) fn list(main: &Block, initializers: &[Name], values: &[Value]) -> Vec
             let largest = if kind == Use::Source && dtype.is_float() { LARGEST_FACTOR } else { LARGEST_STRUCTURAL };
             shape.iter().product::<usize>() > largest
         });
-        is_weight.then(|| ParameterSpec { key: label.clone(), dtype, shape })
+        is_weight.then(|| ParameterSpec::new(label, dtype, shape))
     };
     initializers.iter().filter(|name| read.contains(name)).filter_map(parameter).collect()
 }

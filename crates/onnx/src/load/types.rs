@@ -74,11 +74,8 @@ pub(super) fn spec(info: &proto::ValueInfo) -> Result<Option<TensorSpec>> {
         return Err(within(error!(Unsupported, "{kind} types are not supported, only tensors")));
     }
     let Some(tensor) = tensor.as_ref().filter(|tensor| tensor.element != 0) else { return Ok(None) };
-    Ok(Some(TensorSpec {
-        name: info.name.clone(),
-        dtype: element_type(tensor.element.into()).map_err(within)?,
-        shape: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(axis).collect()),
-    }))
+    let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(axis).collect());
+    Ok(Some(TensorSpec::new(&info.name, element_type(tensor.element.into()).map_err(within)?, shape)))
 }
 
 /// Some exporters write -1 for a size that is left open.

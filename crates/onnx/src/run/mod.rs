@@ -8,12 +8,12 @@ mod weights;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 pub(crate) use host::{Host, elements, item, tensor_of};
 use hotshoe_runtime::{Axis, Backend, Checkpoint, Control, Linked, Linking, Progress, State};
-use hotshoe_tensor::{Device, ErrorKind, Result, Storage, Tensor, TensorView, ensure};
+use hotshoe_tensor::{Device, ErrorKind, Result, Storage, Tensor, TensorView, ensure, lock};
 use rand::rngs::Xoshiro256PlusPlus;
 
 use self::{
@@ -216,8 +216,4 @@ impl<'a> Run<'a> {
         block.dying[start].iter().for_each(|&name| self.values.forget(name));
         outputs
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

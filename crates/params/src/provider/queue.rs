@@ -1,11 +1,11 @@
 //! Runs I/O in parallel, up to a limit that all callers share.
 
 use std::{
-    sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Condvar, Mutex, OnceLock},
     thread,
 };
 
-use hotshoe_tensor::Result;
+use hotshoe_tensor::{Result, lock};
 
 /// The most threads that one call uses, however high the limit.
 const MAX_THREADS: usize = 64;
@@ -83,8 +83,4 @@ impl Drop for Turn<'_> {
         lock(&self.0.counts).ended += 1;
         self.0.turn_ended.notify_all();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@ use hotshoe::{Function, Tensor, TensorSpec};
 use pyo3::{
     exceptions::PyValueError,
     prelude::*,
-    types::{PyDict, PyList, PyMapping, PyString, PyTuple},
+    types::{PyDict, PyList, PyString, PyTuple},
 };
 
 use super::Results;
@@ -37,10 +37,7 @@ impl<'a> Slots<'a> {
             return self.fill(&py.get_type::<PyTuple>().call1((value,))?.cast_into()?, None);
         }
         // Any other iterable may be an array, whose rows would pass for a list.
-        let mapping = value.cast::<PyMapping>().map_err(|_| arrays.is_not("a list of arrays or a dict of them"))?;
-        let by_name = PyDict::new(py);
-        by_name.update(mapping)?;
-        self.fill(&PyTuple::empty(py), Some(&by_name))
+        self.fill(&PyTuple::empty(py), Some(&arrays.mapping("a list of arrays or a dict of them")?))
     }
 
     /// Fills them as Python does a function's parameters.

@@ -163,8 +163,7 @@ impl Source {
         } else if let Ok(index) = source.value.cast::<ParameterIndex>() {
             Ok(Self::Index(index.get().0.clone()))
         } else {
-            let wanted = "an hs.ParameterIndex, an hs.ParameterProvider or a path";
-            source.value.extract().map(Self::Path).map_err(|_| source.is_not(wanted))
+            source.path("an hs.ParameterIndex, an hs.ParameterProvider or a path").map(Self::Path)
         }
     }
 

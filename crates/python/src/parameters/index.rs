@@ -170,7 +170,7 @@ impl ParameterIndex {
         let path = super::path(Argument::new("path", path))?;
         let shard_size = max_shard_size.map(|size| Argument::new("max_shard_size", size).count::<u64>()).transpose()?;
         let options = SaveOptions::default().format(parse_format(format)?).max_shard_size(shard_size);
-        detached(py, || self.0.save_with_progress(path, &options, &|_, _| interrupt::check()))
+        detached(py, || self.0.save_with_progress(path, &options, &|_| interrupt::check()))
     }
 
     /// Serves these parameters, and those added later, under `scope`.

@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use crate::{arguments::Argument, error::wrong_value, tensor::from_array};
 
 fn path(argument: Argument) -> PyResult<PathBuf> {
-    argument.value.extract().map_err(|_| argument.is_not("a str or an os.PathLike"))
+    argument.path("a str or an os.PathLike")
 }
 
 fn key(value: &Bound<PyAny>) -> PyResult<String> {

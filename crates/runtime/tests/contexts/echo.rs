@@ -12,7 +12,7 @@ use std::{
 
 use hotshoe_runtime::{
     Axis, Context, Control, Definition, Dependency, Function, FunctionSpec, Invocation, Linked, Linking, Module,
-    ParameterSpec, Policy, ReferenceBackend, Settings, Signature, TensorSpec,
+    ParameterSpec, Policy, ReferenceBackend, Settings, TensorSpec,
 };
 use hotshoe_tensor::{DType, ErrorKind, Result, Tensor, TensorView, bail};
 
@@ -69,18 +69,13 @@ impl Linked for LinkedEcho {
 
 /// `echo(x: int32[n, 2]) -> y` and `weight() -> w: int32[2]`, which is zeros unless it is supplied.
 pub fn module(name: &str, scope: Option<&str>, gate: Arc<Gate>) -> Module {
-    let spec =
-        |name: &str, shape: &[Axis]| TensorSpec { name: name.into(), dtype: DType::I32, shape: Some(shape.into()) };
-    let function = |name: &str, arguments, results| FunctionSpec {
-        name: name.into(),
-        signature: Signature { arguments, results },
-    };
+    let spec = |name: &str, shape: &[Axis]| TensorSpec::new(name, DType::I32, Some(shape.into()));
     let pairs = [Axis::Named("n".into()), Axis::Fixed(2)];
     let functions = vec![
-        function("echo", vec![spec("x", &pairs)], vec![spec("y", &pairs)]),
-        function("weight", vec![], vec![spec("w", &pairs[1..])]),
+        FunctionSpec::new("echo", vec![spec("x", &pairs)], vec![spec("y", &pairs)]),
+        FunctionSpec::new("weight", vec![], vec![spec("w", &pairs[1..])]),
     ];
-    let parameters = vec![ParameterSpec { key: "w".into(), dtype: DType::I32, shape: vec![2] }];
+    let parameters = vec![ParameterSpec::new("w", DType::I32, vec![2])];
     Module::new(Arc::new(Echo(functions, parameters, gate)), name.into(), scope.map(String::from), None).unwrap()
 }
 

@@ -10,6 +10,7 @@ mod frame;
 mod gguf;
 mod languages;
 mod older_files;
+mod overlong;
 mod passage;
 mod plain_words;
 mod sentencepiece;

@@ -10,6 +10,7 @@ use super::{
 
 /// A passage as an encoder takes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Encoded {
     /// The tokens, special ones included.
     pub ids: Vec<u32>,
@@ -38,12 +39,13 @@ impl Tokenizer {
     pub fn encode_passage(&self, first: &str, second: Option<&str>, limit: Option<usize>) -> Result<Encoded> {
         let frame = &self.reader().frame;
         let room = room(limit, frame.size(second.is_some()))?;
-        let first = self.bare_ids(first)?;
         let Some(second) = second else {
-            let ids = frame.single(self.cut(&first, room));
+            let ids = frame.single(self.cut(&self.ids_to_cut(first, room)?, room));
             return Ok(Encoded { types: vec![0; ids.len()], ids });
         };
-        let second = self.bare_ids(second)?;
+        // The shares depend on which is longer.
+        let first = self.ids_to_cut(first, usize::MAX)?;
+        let second = self.ids_to_cut(second, room.max(first.len()))?;
         let [first_room, second_room] = share(room, first.len(), second.len());
         let (ids, mut types) = frame.pair(self.cut(&first, first_room), self.cut(&second, second_room));
         if !self.0.inputs.has_types {
@@ -57,7 +59,7 @@ impl Tokenizer {
     pub fn encode_source(&self, text: &str, language: Option<&str>, limit: Option<usize>) -> Result<Vec<u32>> {
         let languages = &self.0.inputs.languages;
         let mut frame = self.reader().frame.clone();
-        let ids = self.bare_ids(text)?;
+        let ids = self.ids_to_cut(text, limit.unwrap_or(usize::MAX))?;
         if let Some(code) = language {
             let id = languages.id(code)?;
             let written = ids.first().and_then(|&first| languages.code(first));
@@ -98,7 +100,9 @@ impl Tokenizer {
         self.0.inputs.source.as_ref().unwrap_or(&self.0.encoder)
     }
 
-    fn bare_ids(&self, text: &str) -> Result<Vec<u32>> {
+    /// The tokens of `text` with none added, or enough of them to be [`cut`](Self::cut) to `room`.
+    fn ids_to_cut(&self, text: &str, room: usize) -> Result<Vec<u32>> {
+        let text = if self.0.inputs.truncates_start { text } else { self.start_that_fills(text, room)? };
         self.encode(text, EncodeOptions::default().add_special_tokens(false))
     }
 
