@@ -123,6 +123,10 @@ def run_together(generator, requests):
     return [trace(invocation.result()) for invocation in pending]
 
 
+def test_logits_match_peft_unfused(folder, adapters):
+    assert_matches_peft(open_with(folder, adapters, fuse=False, **EXACT), adapters)
+
+
 def test_logits_match_peft(folder, adapters):
     with open_with(folder, adapters, prefill_chunk=20, **EXACT) as generator:
         assert_matches_peft(generator, adapters)

@@ -132,6 +132,9 @@ def test_a_language_model_is_called_and_explained(hotshoe, tmp_path):
     assert lines[0][0] == "tiny.main(token_ids:"
     assert ["weights", "q8_0"] in lines and ["token_ids", "int32", "[9]", "ones"] in lines
     assert ["paged_attention", str(model.config.num_hidden_layers)] in [line[:2] for line in lines]
+    assert ["gated_matmul", "2"] in [line[:2] for line in lines]
+    unfused = {kind["kind"]: kind["ops"] for kind in json.loads(hotshoe("explain tiny --fuse false --json"))["kinds"]}
+    assert "gated_matmul" not in unfused and (unfused["matmul"], unfused["gate"]) == (2 * 7 + 1, 2)
     assert json.loads(hotshoe("explain tiny --function step --json"))["arguments"][0]["values"] == "zeros"
 
 

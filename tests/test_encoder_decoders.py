@@ -110,6 +110,27 @@ def test_a_target_prefix_starts_the_reply(bart, beams):
     np.testing.assert_allclose(scores, reference_scores(model, SOURCES[2], [*prefix, 7, 8, END])[3:], atol=2e-4)
 
 
+def test_t5_with_float16_weights_has_room_for_larger_activations(tmp_path):
+    model, peaks, target = make("flan-t5", transformers.AutoModelForSeq2SeqLM), [], words(20, 7)
+    output = model.encoder.block[0].layer[1].DenseReluDense.wo
+    output.weight *= 5e4
+    output.register_forward_hook(lambda _module, _inputs, result: peaks.append(result.abs().max()))
+    folder = save_folder(model.half(), tmp_path)
+    expected = reference_scores(model.float(), SOURCES[2], target)
+    assert peaks[0] > 65504
+    np.testing.assert_allclose(exact(folder).score(SOURCES[2], [target])[0], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"tie_word_embeddings": False}, {"tie_word_embeddings": True, "scale_decoder_outputs": False}], ids=str
+)
+def test_a_t5_with_a_head_of_its_own_is_not_scaled_in_either_spelling(keys, tmp_path):
+    (model, folder), target = translator("flan-t5", tmp_path), words(5)
+    edit_json(folder / "config.json", remove=["tie_word_embeddings", "scale_decoder_outputs"], **keys)
+    expected = reference_scores(model, SOURCES[2], target)
+    np.testing.assert_allclose(exact(folder).score(SOURCES[2], [target])[0], expected, atol=2e-4)
+
+
 def test_a_model_that_samples_searches_no_beams(tmp_path):
     generator = exact(translator("bart", tmp_path, do_sample=True, temperature=50.0, num_beams=3, max_length=12)[1])
     assert generator.generate(SOURCES[2], seed=1).token_ids != generator.generate(SOURCES[2], seed=2).token_ids

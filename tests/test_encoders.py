@@ -105,6 +105,17 @@ def test_the_first_checkpoints_have_other_names_and_a_count_of_positions(bert):
     np.testing.assert_array_equal(hs.Encoder(bert).embed(TEXTS), expected)
 
 
+def test_both_spellings_of_modernberts_two_thetas_give_the_same_states(tmp_path):
+    thetas = {"full_attention": 500000.0, "sliding_attention": 50.0}
+    ropes = {kind: {"rope_type": "default", "rope_theta": theta} for kind, theta in thetas.items()}
+    model = make("modernbert", transformers.AutoModel, rope_parameters=ropes)
+    (nested,) = hs.Encoder(save_folder(model, tmp_path)).forward(SEQUENCES[1:2])
+    assert relative_error(nested, hidden_states(model, SEQUENCES[1])) < TOLERANCE
+    flat = {"global_rope_theta": 500000.0, "local_rope_theta": 50.0}
+    edit_json(tmp_path / "config.json", remove=["rope_parameters", "layer_types"], **flat)
+    np.testing.assert_array_equal(hs.Encoder(tmp_path).forward(SEQUENCES[1:2])[0], nested)
+
+
 def describe(folder, pooling, dense=(), normalize=False, **settings):
     """Writes the files of sentence-transformers as its older releases did, which most models on the hub have."""
     modules = [("", "Transformer"), ("1_Pooling", "Pooling")]

@@ -4,7 +4,6 @@ import warnings
 from types import SimpleNamespace
 
 import hotshoe as hs
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -23,6 +22,7 @@ from families import (
     make_multimodal,
     save_in_mxfp4,
 )
+from hub_files import hub_folder
 from test_adapters import IDS as ADAPTED_IDS
 from test_adapters import save_adapter
 from tiny_models import edit_json, exact_logits, reference_logits, relative_error, save_folder, token_ids
@@ -60,6 +60,12 @@ def test_logits_match_from_a_folder_and_from_its_gguf(saved, name):
     for path in [family.folder, family.gguf, *[family.fused] * (name in FUSED)]:
         assert relative_error(exact_logits(path, IDS), family.logits) < TOLERANCE, path
         assert relative_error(exact_logits(path, IDS[:ORIGINAL]), short) < TOLERANCE, path
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_logits_match_unfused(saved, name):
+    with hs.Generator(saved[name].folder, fuse=False, **EXACT) as generator:
+        assert relative_error(generator.logits(IDS), saved[name].logits) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -182,6 +188,15 @@ def test_the_text_model_of_a_multimodal_checkpoint_matches_and_refuses_images(mo
         hs.Generator(folder).chat([{"role": "user", "content": [{"type": "image", "url": "cat.png"}]}])
 
 
+@pytest.mark.parametrize("key", ["layer_types", "sliding_window_pattern"])
+def test_either_key_alone_says_which_of_gemmas_layers_slide(key, tmp_path):
+    model = make_family("gemma3", layer_types=["sliding_attention", "full_attention"] * 3)
+    config = save_folder(model, tmp_path) / "config.json"
+    edit_json(config, remove=["layer_types", "sliding_window_pattern", "_sliding_window_pattern"])
+    edit_json(config, **{key: model.config.layer_types if key == "layer_types" else 2})
+    assert relative_error(exact_logits(tmp_path, IDS), reference_logits(model, IDS)) < TOLERANCE
+
+
 def test_a_router_is_not_quantized(tmp_path):
     """The other matrices have values that q8_0 holds exactly."""
     model = make_family("mixtral")
@@ -215,7 +230,7 @@ def test_adapters_fit_joint_and_split_matrices(saved, name, tmp_path):
 
 def test_real_gpt2_matches():
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
-    folder = huggingface_hub.snapshot_download("openai-community/gpt2", allow_patterns=files)
+    folder = hub_folder("openai-community/gpt2", *files)
     model, text = (
         transformers.AutoModelForCausalLM.from_pretrained(folder),
         "The lighthouse keeper's naïve cat, aged 12,",

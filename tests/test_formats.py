@@ -113,6 +113,15 @@ def test_safetensors_both_ways(tmp_path):
     assert found == described(wanted)
 
 
+def test_a_column_major_array_is_saved_in_logical_order(tmp_path):
+    wanted = np.arange(6, dtype="f4").reshape(2, 3).T
+    np.save(tmp_path / "w.npy", wanted)
+    for name in ["m.safetensors", "m.gguf"]:
+        load(tmp_path / "w.npy").save(tmp_path / name)
+    assert safetensors.numpy.load_file(tmp_path / "m.safetensors")["w"].tolist() == wanted.tolist()
+    assert gguf.GGUFReader(tmp_path / "m.gguf").tensors[0].data.tolist() == wanted.tolist()
+
+
 def test_a_safetensors_type_with_no_dtype_is_copied(tmp_path):
     wanted = {"z": np.array([[1 + 2j, 3j]], "c8")}
     safetensors.numpy.save_file(wanted, tmp_path / "m.safetensors")

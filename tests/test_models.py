@@ -200,6 +200,22 @@ def test_info_gives_architecture_and_context(architecture, config, gguf_architec
     assert [info["context"] for info in infos] == [context, context]
 
 
+def unalign(path):
+    """Adds a space to a safetensors header, as a writer that does not pad might."""
+    whole = path.read_bytes()
+    length = int.from_bytes(whole[:8], "little")
+    path.write_bytes(b"".join([(length + 1).to_bytes(8, "little"), whole[8 : 8 + length], b" ", whole[8 + length :]]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_weights_need_not_be_aligned(dtype, tmp_path):
+    expected = reference_logits(save_folder(make_model("qwen2").to(dtype), tmp_path), IDS)
+    rounded = exact_logits(tmp_path, IDS, "q8_0")
+    unalign(tmp_path / "model.safetensors")
+    assert relative_error(exact_logits(tmp_path, IDS, None), expected) < TOLERANCE
+    np.testing.assert_array_equal(exact_logits(tmp_path, IDS, "q8_0"), rounded)
+
+
 def greedy_reference(model, prompt, count, **options):
     return model.generate(torch.tensor([prompt]), max_new_tokens=count, **options)[0, len(prompt) :].tolist()
 

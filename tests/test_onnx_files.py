@@ -195,6 +195,13 @@ def test_functions_take_attributes_defaults_and_optional_inputs():
         assert_same(run(built, X, driver), [wanted for _, wanted in calls])
 
 
+@pytest.mark.parametrize(("opset", "share"), [(11, 1 / 12), (13, 1 / 4)])
+def test_an_operator_means_what_it_did_in_the_models_opset(opset, share):
+    zeros = {"x": np.zeros((2, 3, 4), np.float32)}
+    built = model(node("Softmax", ["x"], ["y"]), zeros, ["y"], opset=opset)
+    assert_same(check(built, zeros), [zeros["x"] + share])
+
+
 def test_a_function_has_its_own_opset_and_overloads():
     softmax, zeros = [node("Softmax", ["a"], ["b"])], np.zeros((2, 3, 4), np.float32)
     functions = [function("F", softmax, opset=11, overload="old"), function("F", softmax, opset=13)]

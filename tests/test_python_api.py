@@ -103,6 +103,19 @@ def test_chat_options_reach_the_template(g):
     assert reply.token_ids == g.generate("2féTrue", max_tokens=4).token_ids
 
 
+def test_a_chat_has_only_the_start_token_of_its_template(byte_tokenizer, tmp_path):
+    model, tokenizer = make_model(vocab_size=257), byte_tokenizer()
+    tokenizer.add_special_tokens({"bos_token": "<s>"})
+    tokenizer.add_bos_token, tokenizer.chat_template = True, "{{ bos_token }}" + tokenizer.chat_template
+    tokenizer.save_pretrained(save_folder(model, tmp_path))
+    prompt = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
+    expected = model.generate(torch.tensor([prompt]), max_new_tokens=6)[0, len(prompt) :].tolist()
+    g = hs.Generator(tmp_path, kv_cache="float32")
+    reply = g.chat(MESSAGES, max_tokens=6)
+    assert (reply.usage.prompt_tokens, reply.token_ids) == (len(prompt), expected)
+    assert g.generate("Hi", max_tokens=1).usage.prompt_tokens == len(tokenizer.encode("Hi")) == 3
+
+
 def test_a_model_may_be_a_path_a_file_or_a_descriptor(model, tmp_path):
     path = save_gguf(model, tmp_path / "tiny.gguf")
     with open(path, "rb") as file:

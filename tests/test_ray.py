@@ -24,7 +24,8 @@ OPTIONS = {"max_tokens": 40, "temperature": 0.8, "seed": 3, "logprobs": 0}
 @pytest.fixture(scope="module")
 def ray(tmp_path_factory, emptied_weight_cache):
     """A cluster that stays on loopback. Without a cluster file in its home, Ray would probe cloud metadata services."""
-    home = tmp_path_factory.mktemp("home")
+    # The same for every cluster of this process, since Ray writes its token there only once.
+    (home := tmp_path_factory.getbasetemp() / "ray home").mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))

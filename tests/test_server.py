@@ -302,6 +302,12 @@ def test_what_is_wrong_or_unsupported_is_a_400_that_names_it(server, fields, par
     assert words in error.message
 
 
+def test_a_body_may_be_a_file_with_a_byte_order_mark(server):
+    text = json.dumps({"model": "speaker", "messages": ASK}, indent=1).replace("\n", "\r\n")
+    status, reply = server.fetch("/v1/chat/completions", text.encode("utf-8-sig"))
+    assert (status, json.loads(reply)["choices"][0]["message"]["content"]) == (200, "Why?\nBecause ü!")
+
+
 def test_fields_that_cannot_change_the_answer_pass(client, generator):
     fields = {"user": "u", "store": False, "metadata": {"a": "b"}, "modalities": ["text"], "tools": [], "audio": None}
     reply = client.chat.completions.create(model="plain", messages=ASK, max_tokens=4.0, stop=[], **fields)

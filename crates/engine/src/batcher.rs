@@ -124,7 +124,7 @@ impl Batcher {
 
     /// Aborts what is running and frees the weights. Every later call fails.
     pub fn close(&self) {
-        self.context.close();
+        self.desk.close();
     }
 
     /// Runs batches until no order is left.

@@ -8,7 +8,7 @@ use std::{
     },
     task::{self, Poll, Wake, Waker},
     thread::{self, Thread},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hotshoe_runtime::{Context, Invocation, Policy, Promise};
@@ -143,6 +143,15 @@ impl<O> Desk<O> {
             Vec::from_iter(invocations.iter().filter(|invocation| matches!(invocation.query_status(), Ok(false))));
         if self.check_open().is_ok() && lock(&self.inbox).requests <= pending.len() {
             pending.last().inspect(|last| drop(last.wait_optional(Some(4 * POLL))));
+        }
+    }
+
+    /// Closes the context. A step holds the weights until its next op, which is waited for if it comes soon.
+    pub fn close(&self) {
+        self.context.close();
+        let end = Instant::now() + 4 * POLL;
+        while self.working_in.load(Ordering::Relaxed) == process::id() && Instant::now() < end {
+            thread::sleep(Duration::from_millis(1));
         }
     }
 

@@ -76,7 +76,7 @@ impl Engine {
 
     /// Aborts what is running and frees the weights and the KV cache. Every later call fails.
     pub fn close(&self) {
-        self.runner.context.close();
+        self.desk.close();
         if let Some(Guesses::Draft(draft)) = &self.guesses {
             draft.close();
         }

@@ -61,12 +61,12 @@ impl<'a> Api<'a> {
     }
 
     /// The commit whose files are served for a branch or tag. On a mirror it can be older than the one that
-    /// [`resolve`](Self::resolve) gives, and only a file's reply tells it.
+    /// [`resolve`](Self::resolve) gives, and only a file's headers tell it.
     pub fn served_commit(&self, revision: &str) -> Result<Option<String>> {
         let revision = utf8_percent_encode(revision, ESCAPED_IN_SEGMENT).to_string();
         let listing = self.list(&revision)?;
         let Some((name, _)) = listing.iter().min_by_key(|(_, entry)| entry.size) else { return Ok(None) };
-        let response = self.open(&revision, name, 0, &|| self.report(self.repository, 0, 0))??;
+        let response = self.client.head(&self.path_of(&revision, name), &|| self.report(self.repository, 0, 0))??;
         Ok(response.header("x-repo-commit").filter(|commit| id::is_commit(commit)).map(str::to_owned))
     }
 
@@ -112,8 +112,7 @@ impl<'a> Api<'a> {
 
     /// Starts on a file at byte `start`. A server that cannot resume answers 200 and sends all of it.
     pub fn open(&self, commit: &str, name: &str, start: u64, tick: Tick) -> Attempt<Response> {
-        let path = format!("{}/resolve/{commit}/{}", self.repository, utf8_percent_encode(name, ESCAPED_IN_PATH));
-        let response = self.client.get(&path, start, None, tick)?;
+        let response = self.client.get(&self.path_of(commit, name), start, None, tick)?;
         Ok(response.and_then(|response| self.check(response, &format!("file {name:?}"))))
     }
 
@@ -125,6 +124,10 @@ impl<'a> Api<'a> {
             "{repository} is gated: ask for access at {endpoint}/{repository}, and {}",
             self.log_in()
         )
+    }
+
+    fn path_of(&self, revision: &str, name: &str) -> String {
+        format!("{}/resolve/{revision}/{}", self.repository, utf8_percent_encode(name, ESCAPED_IN_PATH))
     }
 
     fn log_in(&self) -> &'static str {

@@ -1,4 +1,4 @@
-//! GET requests whose caller is never stuck in a system call, and so can always be interrupted.
+//! Requests whose caller is never stuck in a system call, and so can always be interrupted.
 //!
 //! Each request runs on a thread of its own, which passes on what arrives and ends once nobody listens.
 
@@ -11,10 +11,11 @@ use std::{
 
 use hotshoe_tensor::{Result, error};
 use ureq::{
-    Agent,
+    Agent, RequestBuilder,
     config::RedirectAuthHeaders,
     http::{HeaderMap, StatusCode},
     tls::{RootCerts, TlsConfig},
+    typestate::WithoutBody,
 };
 
 use super::environment::Environment;
@@ -67,12 +68,18 @@ impl Client {
 
     /// Asks for `path` under the endpoint from byte `start` on, and gives up after `deadline` if there is one.
     pub fn get(&self, path: &str, start: u64, deadline: Option<Duration>, tick: Tick) -> Attempt<Response> {
-        let mut request = self.agent.get(format!("{}/{path}", self.endpoint)).config().timeout_global(deadline).build();
+        let request = self.agent.get(format!("{}/{path}", self.endpoint)).config().timeout_global(deadline).build();
+        self.send(if start > 0 { request.header("Range", format!("bytes={start}-")) } else { request }, tick)
+    }
+
+    /// Asks for the headers of `path` alone.
+    pub fn head(&self, path: &str, tick: Tick) -> Attempt<Response> {
+        self.send(self.agent.head(format!("{}/{path}", self.endpoint)), tick)
+    }
+
+    fn send(&self, mut request: RequestBuilder<WithoutBody>, tick: Tick) -> Attempt<Response> {
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
-        }
-        if start > 0 {
-            request = request.header("Range", format!("bytes={start}-"));
         }
 
         let (sender, events) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
