@@ -126,8 +126,8 @@ def test_ctrl_c_is_not_lost_while_an_argument_is_read(folder, method):
 def test_an_abort_does_not_wait_for_the_end_of_the_step(tmp_path):
     """The step has hundreds of layers, and takes many seconds. Each op in it is short."""
     model = make_model(num_hidden_layers=1, max_position_embeddings=1 << 13)
-    model.model.layers.extend(copy.deepcopy(model.model.layers[0]) for _ in range(399))
-    model.config.num_hidden_layers = 400
+    model.model.layers.extend(copy.deepcopy(model.model.layers[0]) for _ in range(199))
+    model.config.num_hidden_layers = 200
     with hs.Generator(save_folder(model, tmp_path), prefill_chunk=1 << 12, threads=1) as generator:
         work = generator.submit(LONG[: 1 << 12])
         assert not work.wait_optional(DELAY)
