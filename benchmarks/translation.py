@@ -82,7 +82,7 @@ def main() -> None:
             table.race([MODEL.split("/")[1], precision, given], ours, theirs, arguments.rounds)
         if not arguments.quick:
             small, large = (work(*sides[0], 1, size) for size in (BATCH, 10 * BATCH))
-            table.check_scaling(f"{precision}: batches of {BATCH} and {10 * BATCH}", small, large, rounds=1)
+            table.check_scaling(f"{precision}: batches of {BATCH} and {10 * BATCH}", small, large, arguments.rounds)
     table.finish()
 
 

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{LANES, Lanes, Simd, exp2, load_padded, store_cut},
+    simd::{LANES, Lanes, Simd, exp2, load_padded, store_cut, vectorized},
 };
 
 /// A minimax fit of `log2 Φ(-a)` on `0..=9`, lowest power first, that keeps GELU within 3e-7. It falls ever after.
@@ -90,48 +90,53 @@ pub struct Finish<'a> {
 /// Short rows that lie far apart are no stream to the processor, so the row this many later is asked for.
 const ROWS_AHEAD: usize = 6;
 
-/// Finishes each of `rows`, which are sums, perhaps a residual, and room for the results. The sums may be longer.
-pub fn finish<'a>(
-    isa: Isa,
-    how: Finish,
-    rows: &mut dyn Iterator<Item = (&'a [f32], Option<&'a [f32]>, &'a mut [f32])>,
-) {
-    with_simd!(isa, |s| {
-        for (sums, residual, out) in rows {
-            let (whole, rest) = out.as_chunks_mut();
-            let (count, row) = (whole.len(), [Some(sums), how.scales, how.bias, residual]);
-            let [sums, scales, bias, residual] = [
-                whole_vectors(row[0], count),
-                whole_vectors(row[1], count),
-                whole_vectors(row[2], count),
-                whole_vectors(row[3], count),
-            ];
-            let start = whole.as_ptr();
-            for (index, out) in whole.iter_mut().enumerate() {
-                let later = |row: *const Lanes| {
-                    row.wrapping_add(index).cast::<f32>().wrapping_add(ROWS_AHEAD * how.stride).cast()
-                };
-                s.prefetch(later(start));
-                if !residual.is_empty() {
-                    s.prefetch(later(residual.as_ptr()));
-                }
-                let parts = [sums.get(index), scales.get(index), bias.get(index), residual.get(index)];
-                *out = s.store(finished(s, parts, how.curve));
-            }
-            if !rest.is_empty() {
-                let padded = row.map(|part| {
-                    part.map(|part| array::from_fn(|lane| part.get(count * LANES + lane).copied().unwrap_or(0.0)))
-                });
-                store_cut(s, finished(s, padded.each_ref().map(Option::as_ref), how.curve), rest);
-            }
-        }
+/// Sums, perhaps a residual, and room for the results. The sums may be longer.
+pub type Row<'a> = (&'a [f32], Option<&'a [f32]>, &'a mut [f32]);
+
+/// Finishes each of `rows`.
+pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = Row<'a>>) {
+    // The usual curves get a loop of their own, with no choice left inside it.
+    with_simd!(isa, |s| match how.curve {
+        None => vectorized!(s, finish_rows(s, Finish { curve: None, ..how }, rows)),
+        Some(Curve::Gelu) => vectorized!(s, finish_rows(s, Finish { curve: Some(Curve::Gelu), ..how }, rows)),
+        _ => finish_rows(s, how, rows),
     })
 }
 
-/// The first `count` of a row, or none if it is absent.
 #[inline(always)]
-fn whole_vectors(row: Option<&[f32]>, count: usize) -> &[Lanes] {
-    row.map_or(&[], |row| &row.as_chunks().0[..count])
+fn finish_rows<S: Simd>(s: S, how: Finish, rows: &mut dyn Iterator<Item = Row>) {
+    let Finish { scales, bias, curve, stride } = how;
+    for (sums, residual, out) in rows {
+        let (whole, rest) = out.as_chunks_mut();
+        let (count, row) = (whole.len(), [Some(sums), scales, bias, residual]);
+        let (sums, scales) = (&sums.as_chunks().0[..count], whole_vectors(scales, count));
+        let (bias, residual) = (whole_vectors(bias, count), whole_vectors(residual, count));
+        let later = |vector: &Lanes| vector.as_ptr().wrapping_add(ROWS_AHEAD * stride).cast();
+        for index in 0..count {
+            s.prefetch(later(&whole[index]));
+            if let Some(residual) = residual {
+                s.prefetch(later(&residual[index]));
+            }
+            let parts = [Some(&sums[index]), nth(scales, index), nth(bias, index), nth(residual, index)];
+            whole[index] = s.store(finished(s, parts, curve));
+        }
+        if !rest.is_empty() {
+            let padded = row.map(|part| {
+                part.map(|part| array::from_fn(|lane| part.get(count * LANES + lane).copied().unwrap_or(0.0)))
+            });
+            store_cut(s, finished(s, padded.each_ref().map(Option::as_ref), curve), rest);
+        }
+    }
+}
+
+#[inline(always)]
+fn whole_vectors(row: Option<&[f32]>, count: usize) -> Option<&[Lanes]> {
+    Some(&row?.as_chunks().0[..count])
+}
+
+#[inline(always)]
+fn nth(row: Option<&[Lanes]>, index: usize) -> Option<&Lanes> {
+    Some(&row?[index])
 }
 
 #[inline(always)]

@@ -64,7 +64,13 @@ impl Tile<'_> {
         }
         vectorized!(s, {
             for (row, query) in self.queries.iter().enumerate() {
-                partials[(row + 1) * (self.squares + 1) - 1] = softmax(s, scores, row, strips.clone(), &query.visible);
+                hide(scores, row, strips.clone(), &query.visible);
+            }
+            let summaries = softmax(s, &mut scores[strips.clone()]);
+            for row in 0..ROWS {
+                let summary = &mut partials[(row + 1) * (self.squares + 1) - 1];
+                *summary = [0.0; LANES];
+                [summary[0], summary[1]] = summaries[row];
             }
         });
         vectorized!(s, {
@@ -203,32 +209,43 @@ fn add_bias<S: Simd, const ROWS: usize>(s: S, bias: Bias, (first, scores): (usiz
     })
 }
 
-/// Turns a row's scores into weights, zero outside `visible`. Gives their sum and the top score in the first two lanes.
+/// Gives no weight to a row's scores outside `visible`.
 #[inline(always)]
-fn softmax<S: Simd, const ROWS: usize>(
-    s: S,
-    scores: &mut [[Lanes; ROWS]],
-    row: usize,
-    strips: Range<usize>,
-    visible: &Range<usize>,
-) -> Lanes {
-    let mut highest = s.splat(f32::MIN);
-    for strip in strips.clone() {
-        let (scores, first) = (&mut scores[strip][row], strip * STRIP);
-        if first < visible.start || first + STRIP > visible.end {
+fn hide<const ROWS: usize>(scores: &mut [[Lanes; ROWS]], row: usize, strips: Range<usize>, visible: &Range<usize>) {
+    let before = strips.start..strips.end.min(visible.start.div_ceil(STRIP));
+    for edge in [before, strips.start.max(visible.end / STRIP)..strips.end] {
+        for strip in edge {
+            let (scores, first) = (&mut scores[strip][row], (strip * STRIP) as u32);
+            let visible = visible.start as u32..visible.end as u32;
             for lane in 0..LANES {
-                scores[lane] = if visible.contains(&(first + lane)) { scores[lane] } else { f32::NEG_INFINITY };
+                scores[lane] = if visible.contains(&(first + lane as u32)) { scores[lane] } else { f32::NEG_INFINITY };
             }
         }
-        highest = s.max(highest, s.load(scores));
     }
-    let (highest, mut total) = (s.reduce_max(highest), s.splat(0.0));
-    for rows in &mut scores[strips] {
-        let weights = exp2(s, s.sub(s.load(&rows[row]), s.splat(highest)));
-        total = s.add(total, weights);
-        rows[row] = s.store(weights);
+}
+
+/// Turns scores into weights, and gives each row's sum and top score. Rows take turns, to hide each other's latency.
+#[inline(always)]
+fn softmax<S: Simd, const ROWS: usize>(s: S, scores: &mut [[Lanes; ROWS]]) -> [[f32; 2]; ROWS] {
+    let (mut highest, mut totals) = ([s.splat(f32::MIN); ROWS], [s.splat(0.0); ROWS]);
+    for rows in &*scores {
+        for row in 0..ROWS {
+            highest[row] = s.max(highest[row], s.load(&rows[row]));
+        }
     }
-    let mut summary = [0.0; LANES];
-    (summary[0], summary[1]) = (s.reduce_sum(total), highest);
-    summary
+    let mut summaries = [[0.0; 2]; ROWS];
+    for row in 0..ROWS {
+        summaries[row][1] = s.reduce_max(highest[row]);
+    }
+    for rows in scores {
+        for row in 0..ROWS {
+            let weights = exp2(s, s.sub(s.load(&rows[row]), s.splat(summaries[row][1])));
+            totals[row] = s.add(totals[row], weights);
+            rows[row] = s.store(weights);
+        }
+    }
+    for row in 0..ROWS {
+        summaries[row][0] = s.reduce_sum(totals[row]);
+    }
+    summaries
 }
