@@ -25,6 +25,7 @@ mod jobs;
 mod lane;
 mod limits;
 mod options;
+mod page_tree;
 mod pages;
 mod request;
 mod runner;

@@ -4,19 +4,14 @@
 //! the root. What a page has stored never changes: a sequence may only append to it, and where that would disturb
 //! another's tokens it gets a copy. So prefix reuse, forks and beams are all one thing, a walk down the tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use hotshoe_graph::PAGE_TOKENS;
 
+use crate::page_tree::{PageTree, Parent};
+
 /// The most idle pages that are not full. Each saves little, and beams leave several behind at every step.
 const SPARE_SCRAPS: usize = 128;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Parent {
-    /// Sequences whose equal tokens have other keys and values, as under another adapter, have a tree of their own.
-    Root(u64),
-    Page(u32),
-}
 
 #[derive(Debug, Default)]
 struct Page {
@@ -45,7 +40,7 @@ pub(crate) struct Pages {
     spare: usize,
     /// Those that have ever been used. The others take no memory yet.
     pages: Vec<Page>,
-    children: HashMap<Parent, Vec<u32>>,
+    tree: PageTree,
     free: Vec<u32>,
     /// The pages of the tree that nobody holds, by when they were released: the scraps, and the full ones. A path is
     /// released from its end, so the oldest of all is a leaf.
@@ -79,11 +74,7 @@ impl Pages {
     pub fn attach(&mut self, root: u64, tokens: &[u32]) -> Held {
         let (mut held, mut parent) = (Held::default(), Parent::Root(root));
         for wanted in tokens.chunks(PAGE_TOKENS) {
-            let shared = |&page: &u32| (common_length(&self.pages[page as usize].tokens, wanted), page);
-            // Among equals the shortest is best, since it may be appended to without a copy.
-            let rank = |&(length, page): &(usize, u32)| (length, PAGE_TOKENS - self.pages[page as usize].tokens.len());
-            let best = self.children.get(&parent).into_iter().flatten().map(shared).max_by_key(rank);
-            let Some((length @ 1.., page)) = best else { break };
+            let Some((length, page)) = self.tree.closest(parent, wanted) else { break };
             self.hold(page);
             held.pages.push(page);
             held.stored += length;
@@ -135,19 +126,18 @@ impl Pages {
         held.pages.drain(tokens.len().div_ceil(PAGE_TOKENS)..).rev().for_each(|page| self.let_go(page));
         for (place, stored) in tokens.chunks(PAGE_TOKENS).enumerate().skip(held.stored / PAGE_TOKENS) {
             let parent = place.checked_sub(1).map_or(Parent::Root(root), |before| Parent::Page(held.pages[before]));
-            let (id, siblings) = (held.pages[place], self.children.entry(parent).or_default());
             // Two equal full pages would split the tree, and a walk could take the shorter branch.
-            let is_twin = |&other: &u32| stored.len() == PAGE_TOKENS && self.pages[other as usize].tokens == stored;
-            if let Some(twin) = siblings.iter().copied().find(is_twin) {
+            if stored.len() == PAGE_TOKENS
+                && let Some((PAGE_TOKENS, twin)) = self.tree.closest(parent, stored)
+            {
                 self.hold(twin);
                 self.let_go(std::mem::replace(&mut held.pages[place], twin));
                 continue;
             }
-            let page = &mut self.pages[id as usize];
+            let (id, page) = (held.pages[place], &mut self.pages[held.pages[place] as usize]);
+            page.parent.replace(parent).inspect(|&parent| self.tree.remove(parent, &page.tokens, id));
             stored.clone_into(&mut page.tokens);
-            if page.parent.replace(parent).is_none() {
-                siblings.push(id);
-            }
+            self.tree.insert(parent, stored, id);
         }
         held.stored = tokens.len();
     }
@@ -156,7 +146,7 @@ impl Pages {
     pub fn forget(&mut self, root: u64) {
         let mut parents = vec![Parent::Root(root)];
         while let Some(parent) = parents.pop() {
-            for id in self.children.remove(&parent).unwrap_or_default() {
+            for id in self.tree.take_children(parent) {
                 let page = &self.pages[id as usize];
                 self.idle[page.tokens.len() / PAGE_TOKENS].remove(&page.released_at);
                 self.free.push(id);
@@ -211,17 +201,8 @@ impl Pages {
             if may_grow && self.idle() <= self.spare { usize::from(self.idle[0].len() > SPARE_SCRAPS) } else { 2 };
         let oldest = self.idle[..kinds].iter_mut().filter_map(BTreeMap::first_entry).min_by_key(|entry| *entry.key());
         let id = oldest?.remove();
-        let parent = self.pages[id as usize].parent?;
-        let siblings = self.children.get_mut(&parent)?;
-        siblings.retain(|&sibling| sibling != id);
-        if siblings.is_empty() {
-            self.children.remove(&parent);
-        }
+        let page = &self.pages[id as usize];
+        self.tree.remove(page.parent?, &page.tokens, id);
         Some(id)
     }
-}
-
-/// How many tokens two sequences start with in common.
-pub(crate) fn common_length(one: &[u32], other: &[u32]) -> usize {
-    one.iter().zip(other).take_while(|(one, other)| one == other).count()
 }

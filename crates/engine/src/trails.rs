@@ -8,7 +8,7 @@ use std::{collections::VecDeque, mem, ops::Range};
 
 use hotshoe_graph::{Extra, PAGE_TOKENS, StateRun, Step};
 
-use crate::{Limits, pages::common_length};
+use crate::{Limits, page_tree::common_length};
 
 /// Each attach compares its tokens with those of all.
 const MOST_KEPT: usize = 256;

@@ -11,7 +11,7 @@ use crate::{
     jobs::{Gives, Job, Rows},
     lane::Lane,
     lock,
-    pages::common_length,
+    page_tree::common_length,
     runner::Batch,
     scheduler::Slice,
     speculation,

@@ -15,7 +15,8 @@ use hotshoe_graph::PAGE_TOKENS;
 use crate::{
     Limits, Source,
     lane::{Lane, root},
-    pages::{Held, Pages, common_length},
+    page_tree::common_length,
+    pages::{Held, Pages},
     trails::{Trail, Trails},
 };
 
