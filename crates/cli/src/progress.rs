@@ -17,6 +17,7 @@ impl ProgressDisplay {
     pub fn show(&self, progress: Progress) {
         let (label, template) = match (progress.stage, progress.total) {
             (Stage::Download, 0) => (format!("Looking up {}", progress.name), "{msg}"),
+            (Stage::Load, 0) => (format!("Reading {}", progress.name), "{msg}"),
             (Stage::Download | Stage::Write, _) => (
                 progress.name.into(),
                 "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",

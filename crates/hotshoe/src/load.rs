@@ -78,7 +78,7 @@ fn load_alone(
 ) -> Result<Loaded> {
     let instance = Instance::new(None, settings)?;
     let files = model.locate_built_in(report)?;
-    let definition = LanguageDefinition::open_for((model, kind), &files, settings)?;
+    let definition = LanguageDefinition::open_for((model, kind), &files, settings, report)?;
     let options = CompileOptions::resolve(settings, &definition.facts(settings)?, &instance.backend.machine())?;
     let limits = definition.limits(&options);
     let has_draft = matches!(guesses, Some(Guesses::Draft(_)));

@@ -9,7 +9,7 @@ use std::{
 };
 
 use hotshoe_models::{ModelKind, check_folder};
-use hotshoe_params::{LoadOptions, ParameterIndex};
+use hotshoe_params::{FileReading, ParameterIndex};
 use hotshoe_tensor::{Error, Result, ensure, error};
 
 #[cfg(feature = "hub")]
@@ -156,24 +156,24 @@ impl Files {
     pub(crate) fn kind(&self, model: &Model) -> Result<ModelKind> {
         match self {
             Self::Folder(folder) => ModelKind::of_folder(folder),
-            _ => ModelKind::of_gguf(self.index(true)?.metadata()).map_err(|error| error.within(model)),
+            _ => ModelKind::of_gguf(self.index(FileReading::Mapped)?.metadata()).map_err(|error| error.within(model)),
         }
     }
 
     /// [`index`](Self::index), once a folder's config has shown that it can be run.
-    pub(crate) fn checked_index(&self, mmap: bool) -> Result<ParameterIndex> {
+    pub(crate) fn checked_index(&self, reading: FileReading) -> Result<ParameterIndex> {
         if let Self::Folder(folder) = self {
             check_folder(folder)?;
         }
-        self.index(mmap)
+        self.index(reading)
     }
 
     /// Reads the headers of the weight files.
-    pub(crate) fn index(&self, mmap: bool) -> Result<ParameterIndex> {
-        let (mut index, options) = (ParameterIndex::new(), LoadOptions::default().mmap(mmap));
+    pub(crate) fn index(&self, reading: FileReading) -> Result<ParameterIndex> {
+        let load = |path| ParameterIndex::from_path(path, &reading.options(), reading.interrupt());
         match self {
-            Self::Folder(folder) => index.load(folder, &options)?,
-            Self::OpenGguf(file) => index.load_file(file, &options)?,
+            Self::Folder(folder) => load(folder),
+            Self::OpenGguf(file) => ParameterIndex::from_open_gguf(file, reading),
             Self::Single(path) => {
                 ensure!(
                     !path.extension().is_some_and(|extension| extension == "safetensors" || extension == "json"),
@@ -181,10 +181,9 @@ impl Files {
                     "{}: this is only part of a model; give the folder that holds it and config.json",
                     path.display()
                 );
-                index.load(path, &options)?;
+                load(path)
             }
         }
-        Ok(index)
     }
 }
 

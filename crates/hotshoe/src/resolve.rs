@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hotshoe_params::FileReading;
 use hotshoe_runtime::Definition;
 
 use crate::{
@@ -43,9 +44,9 @@ impl Resolve for Settings {
         let definition: Arc<dyn Definition> =
             match onnx_files(&files).is_empty().then(|| files.kind(&model)).transpose()? {
                 Some(kind) if kind != ModelKind::Encoder => {
-                    Arc::new(LanguageDefinition::open((&model, kind), &files, true, &|_| true)?)
+                    Arc::new(LanguageDefinition::open((&model, kind), &files, FileReading::Mapped, &|_| true)?)
                 }
-                _ => open_files(&model, &files, &Settings::default())?,
+                _ => open_files(&model, &files, &Settings::default(), progress)?,
             };
         CompileOptions::resolve(self, &definition.facts(self)?, &instance.backend.machine())
     }

@@ -1,5 +1,6 @@
 //! A model's tokenizer and chat template.
 
+use hotshoe_params::FileReading;
 use hotshoe_tensor::Result;
 use hotshoe_text::{ChatOptions, EncodeOptions, Encoded, Message};
 
@@ -23,9 +24,8 @@ impl Tokenizer {
         let model = model.into();
         let tokenizer = match model.locate(Needs::Tokenizer, progress)? {
             Files::Folder(folder) => hotshoe_text::Tokenizer::from_folder(&folder),
-            gguf => {
-                hotshoe_text::Tokenizer::from_gguf(gguf.index(true)?.metadata()).map_err(|error| error.within(model))
-            }
+            gguf => hotshoe_text::Tokenizer::from_gguf(gguf.index(FileReading::Mapped)?.metadata())
+                .map_err(|error| error.within(model)),
         };
         tokenizer.map(Self)
     }

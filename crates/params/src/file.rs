@@ -4,7 +4,9 @@ use std::path::Path;
 
 use hotshoe_tensor::{Error, Result, Storage, bail, ensure, error};
 
-use crate::{Access, Entry, FileHandle, FileStamp, LoadOptions, ParameterIndex, handle::Source, load::Request};
+use crate::{
+    Access, Entry, FileHandle, FileReading, FileStamp, LoadOptions, ParameterIndex, handle::Source, load::Request,
+};
 
 /// How much of a file is enough to tell its kind. A Git LFS pointer is never longer.
 const HEAD_LEN: usize = 1024;
@@ -80,8 +82,8 @@ impl<'a> WeightFile<'a> {
 }
 
 /// The whole of a model file in a format that another crate parses, mapped or read. Its stamp is added to `stamps`.
-pub fn read_file(path: &Path, mmap: bool, stamps: &mut Vec<FileStamp>) -> Result<Storage> {
-    let file = WeightFile::open(path, Request { options: LoadOptions::default().mmap(mmap), interrupt: &|| Ok(()) })?;
+pub fn read_file(path: &Path, reading: FileReading, stamps: &mut Vec<FileStamp>) -> Result<Storage> {
+    let file = WeightFile::open(path, reading.request())?;
     stamps.extend(file.stamp.clone());
     file.contents()
 }

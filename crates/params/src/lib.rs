@@ -30,7 +30,7 @@ pub use file::read_file;
 pub use format::Format;
 pub use handle::{Access, FileHandle};
 pub use index::ParameterIndex;
-pub use load::LoadOptions;
+pub use load::{FileReading, LoadOptions};
 pub use mapping::ResidentMapping;
 pub use metadata::{Metadata, MetadataArray, MetadataValue};
 pub use npy::load_npy;

@@ -53,6 +53,36 @@ pub(crate) struct Request<'a> {
     pub(crate) interrupt: &'a dyn Fn() -> Result<()>,
 }
 
+/// How a model's files are brought into memory.
+#[derive(Clone, Copy)]
+pub enum FileReading<'a> {
+    /// Page by page, as they are used.
+    Mapped,
+    /// All at once. The function is called now and then, and its error ends the work.
+    Copied(&'a dyn Fn() -> Result<()>),
+}
+
+impl<'a> FileReading<'a> {
+    /// The one that the setting `mmap` asks for.
+    pub fn new(mmap: bool, interrupt: &'a dyn Fn() -> Result<()>) -> Self {
+        if mmap { Self::Mapped } else { Self::Copied(interrupt) }
+    }
+
+    /// For reading only, in any format.
+    pub fn options(self) -> LoadOptions {
+        LoadOptions::default().mmap(matches!(self, Self::Mapped))
+    }
+
+    /// What to ask whether to stop.
+    pub fn interrupt(self) -> &'a dyn Fn() -> Result<()> {
+        if let Self::Copied(interrupt) = self { interrupt } else { &|| Ok(()) }
+    }
+
+    pub(crate) fn request(self) -> Request<'a> {
+        Request { options: self.options(), interrupt: self.interrupt() }
+    }
+}
+
 impl ParameterIndex {
     /// Adds the parameters and metadata of a weight file, a shard index, a Hugging Face folder, or a GGUF file and its
     /// sibling shards. On failure nothing is added.
@@ -79,12 +109,12 @@ impl ParameterIndex {
         load_one(&WeightFile::new(handle.clone(), Request { options: *options, interrupt: &|| Ok(()) })?, None)
     }
 
-    /// Adds an open GGUF model, without using or moving its cursor. The file may be closed afterwards.
-    pub fn load_file(&mut self, file: &File, options: &LoadOptions) -> Result<()> {
+    /// Those of an open GGUF model, without using or moving its cursor. The file may be closed afterwards.
+    pub fn from_open_gguf(file: &File, reading: FileReading) -> Result<Self> {
         let name = Path::new("the open model file");
         let file = file.try_clone().map_err(|error| Error::io(name, error))?;
-        let handle = FileHandle::wrap_named(file, name, Access::READ)?;
-        Self::from_file_handle(&handle, &options.format(Format::Gguf)).map(|loaded| self.merge(loaded))
+        let request = Request { options: reading.options().format(Format::Gguf), ..reading.request() };
+        load_one(&WeightFile::new(FileHandle::wrap_named(file, name, Access::READ)?, request)?, None)
     }
 }
 
@@ -92,7 +122,7 @@ fn is_shard_index(path: &Path, options: &LoadOptions) -> Result<bool> {
     if Format::from_extension(path).is_some() {
         return Ok(false);
     }
-    let head = WeightFile::open(path, Request { options: LoadOptions::default(), interrupt: &|| Ok(()) })?.head;
+    let head = WeightFile::open(path, FileReading::Mapped.request())?.head;
     let named_so = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     // A safetensors file may start with a brace too, but its header's length has zero bytes in it.
     Ok((named_so && options.format.is_none()) || (head.trim_ascii_start().starts_with(b"{") && !head.contains(&0)))

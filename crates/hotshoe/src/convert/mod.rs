@@ -14,7 +14,7 @@ use std::{
 };
 
 use hotshoe_models::{GgufExport, check_folder};
-use hotshoe_params::{Entry, Format, LoadOptions, ParameterIndex, SaveOptions};
+use hotshoe_params::{Entry, FileReading, Format, LoadOptions, ParameterIndex, SaveOptions};
 use hotshoe_tensor::{DType, Error, ErrorKind, Result, bail, ensure, error};
 use hotshoe_text::GgufTokenizer;
 
@@ -129,7 +129,7 @@ pub fn convert(input: impl Into<Model>, output: impl AsRef<Path>, options: &Conv
         Files::Folder(path) | Files::Single(path) => {
             recode_all(&ParameterIndex::from_path(&path, &LoadOptions::default(), &|| meter.repeat())?, &mut recoder)?
         }
-        open => recode_all(&open.index(true)?, &mut recoder)?,
+        open => recode_all(&open.index(FileReading::Mapped)?, &mut recoder)?,
     };
     conversion.warnings.extend(recoder.warnings());
     if recoder.has_changed_a_type() {
@@ -154,7 +154,7 @@ fn recode_all(source: &ParameterIndex, recoder: &mut Recoder) -> Result<Paramete
 /// A folder's model, laid out as llama.cpp expects it.
 fn export_model(folder: &Path, recoder: &mut Recoder, warnings: &mut Vec<String>) -> Result<ParameterIndex> {
     check_folder(folder).map_err(advise)?;
-    let source = Files::Folder(folder.into()).index(true)?;
+    let source = Files::Folder(folder.into()).index(FileReading::Mapped)?;
     let export = GgufExport::from_folder(folder, &source).map_err(advise)?;
     let (size, ends) = (export.model.common.vocabulary, &export.model.generation.end_tokens);
     let tokenizer = GgufTokenizer::from_folder(folder, size, ends).map_err(advise)?;

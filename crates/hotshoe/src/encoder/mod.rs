@@ -11,6 +11,7 @@ use std::{
 
 use hotshoe_engine::{Batcher, Caller, Reading, Sequence};
 use hotshoe_models::{Classifier, Reader};
+use hotshoe_params::FileReading;
 use hotshoe_runtime::Definition;
 use hotshoe_tensor::{ensure, error, lock};
 
@@ -18,7 +19,7 @@ use self::pooling::{dot, normalize, pooled, squash};
 pub use self::types::{Classification, EmbedOptions, Embeddings, Passage, ScoreOptions};
 use crate::{
     Axis, CompileOptions, Function, Info, Instance, Invocation, Model, Progress, Result, Settings, Stats, Tensor,
-    Tokenizer, link::Ready, modules::EncoderDefinition,
+    Tokenizer, link::Ready, modules::EncoderDefinition, progress::while_reading,
 };
 
 /// The names that models give to the prompt of a query, and to that of a document.
@@ -61,7 +62,8 @@ impl Encoder {
     ) -> Result<Self> {
         let (model, instance) = (&model.into(), &Instance::new(None, settings)?);
         let files = &model.locate_built_in(progress)?;
-        let definition = Arc::new(EncoderDefinition::open(model, files, settings.mmap)?);
+        let interrupt = while_reading(model, progress);
+        let definition = Arc::new(EncoderDefinition::open(model, files, FileReading::new(settings.mmap, &interrupt))?);
         let options = &CompileOptions::resolve(settings, &definition.facts(settings)?, &instance.backend.machine())?;
         let ready =
             Ready::link((model, files), (definition.clone(), &definition.stored), (instance, options), progress)?;

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use hotshoe_models::{AdapterTargets, Lora};
-use hotshoe_params::LoadOptions;
+use hotshoe_params::FileReading;
 use hotshoe_tensor::{bail, error};
 
 use crate::{
@@ -41,10 +41,11 @@ impl Generator {
                 Lora::WEIGHTS
             )
         };
+        let reading = FileReading::new(*mmap, interrupt);
         let index =
-            LazyCell::new(|| files.as_ref().ok_or_else(|| error!(NotFound, "the model has no path"))?.index(*mmap));
+            LazyCell::new(|| files.as_ref().ok_or_else(|| error!(NotFound, "the model has no path"))?.index(reading));
         let stored = |key: &str| index.as_ref().map_err(Clone::clone)?.tensor(key);
-        let Lora { changes, tensors } = Lora::read(&folder, targets, &stored, &LoadOptions::default().mmap(*mmap))?;
+        let Lora { changes, tensors } = Lora::read(&folder, targets, &stored, &reading.options())?;
         engine.load_adapter(name, (changes, tensors), interrupt)
     }
 

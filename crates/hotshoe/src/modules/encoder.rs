@@ -2,7 +2,7 @@
 
 use hotshoe_engine::{Compiled, Stateless};
 use hotshoe_models::{EncoderModel, Reader};
-use hotshoe_params::LoadOptions;
+use hotshoe_params::FileReading;
 use hotshoe_runtime::{Definition, EncoderFacts, FunctionSpec, Linked, Linking, ModelFacts};
 
 use super::stored::{Stored, origin_of, widest_row};
@@ -17,10 +17,10 @@ pub(crate) struct EncoderDefinition {
 
 impl EncoderDefinition {
     /// Reads the configs and the headers of the weight files.
-    pub fn open(model: &Model, files: &Files, mmap: bool) -> Result<Self> {
-        let mut index = files.checked_index(mmap)?;
+    pub fn open(model: &Model, files: &Files, reading: FileReading) -> Result<Self> {
+        let mut index = files.checked_index(reading)?;
         let EncoderModel { common, graphs, reader } = match files {
-            Files::Folder(folder) => EncoderModel::from_folder(folder, &mut index, &LoadOptions::default().mmap(mmap))?,
+            Files::Folder(folder) => EncoderModel::from_folder(folder, &mut index, &reading.options())?,
             _ => EncoderModel::from_gguf(&index).map_err(|error| error.within(model))?,
         };
         let (functions, graphs) =

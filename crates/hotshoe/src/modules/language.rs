@@ -5,13 +5,18 @@ use std::sync::{Arc, OnceLock, Weak};
 use hotshoe_engine::{Compiled, Decoder, Limits, SourceLimits, Variants};
 use hotshoe_graph::{Graph, PAGE_TOKENS};
 use hotshoe_models::{AdapterTargets, GenerationDefaults, LanguageModel, SourceGraphs};
+use hotshoe_params::FileReading;
 use hotshoe_runtime::{
     CachePlan, CompileOptions, Definition, FunctionSpec, LanguageFacts, Linked, Linking, ModelFacts, Origin,
 };
 use hotshoe_tensor::ensure;
 
 use super::stored::{Stored, origin_of, widest_row};
-use crate::{Instance, Model, ModelKind, ParameterSpec, Result, Settings, Speculation, model::Files};
+use crate::{
+    Instance, Model, ModelKind, ParameterSpec, Result, Settings, Speculation,
+    model::Files,
+    progress::{Report, while_reading},
+};
 
 /// A finding that the weight cache remembers.
 const HEAD_IS_COPY: &str = "the head is a copy of the embedding";
@@ -36,10 +41,10 @@ impl LanguageDefinition {
     pub fn open(
         (model, kind): (&Model, ModelKind),
         files: &Files,
-        mmap: bool,
+        reading: FileReading,
         head_is_copy: &dyn Fn(&Origin) -> bool,
     ) -> Result<Self> {
-        let index = files.checked_index(mmap)?;
+        let index = files.checked_index(reading)?;
         let origin = origin_of(files, &index);
         let LanguageModel { common, graph, source, long_after, generation, head_is_copy, targets } = match files {
             Files::Folder(folder) => {
@@ -69,11 +74,13 @@ impl LanguageDefinition {
     }
 
     /// [`open`](Self::open), which asks the cache entry that `settings` would use.
-    pub fn open_for(model: (&Model, ModelKind), files: &Files, settings: &Settings) -> Result<Self> {
+    pub fn open_for(model: (&Model, ModelKind), files: &Files, settings: &Settings, report: Report) -> Result<Self> {
         let plan = |origin: &Origin| {
             CachePlan::for_weights(Some(origin), &Instance::new(None, settings)?.backend.machine(), settings)
         };
-        Self::open(model, files, settings.mmap, &|origin| plan(origin).is_ok_and(|plan| plan.recalls(HEAD_IS_COPY)))
+        let interrupt = while_reading(model.0, report);
+        let reading = FileReading::new(settings.mmap, &interrupt);
+        Self::open(model, files, reading, &|origin| plan(origin).is_ok_and(|plan| plan.recalls(HEAD_IS_COPY)))
     }
 
     /// Adds the functions that are for an engine alone: a decoder's `adapted_step`, and `sample` if it `samples` on the

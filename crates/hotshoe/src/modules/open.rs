@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use hotshoe_params::Format;
+use hotshoe_params::{FileReading, Format};
 use hotshoe_runtime::Definition;
 use hotshoe_tensor::bail;
 
@@ -15,23 +15,30 @@ use super::{EncoderDefinition, LanguageDefinition};
 use crate::{
     Model, ModelKind, Result, Settings,
     model::{Files, Needs},
-    progress::Report,
+    progress::{Report, while_reading},
 };
 
 /// The tag of `ir_version`, the field that ONNX's writers put first.
 const ONNX_FIRST_BYTE: u8 = 0x08;
 
 pub(super) fn open(model: &Model, settings: &Settings, report: Report) -> Result<Arc<dyn Definition>> {
-    open_files(model, &model.locate(Needs::Weights, report)?, settings)
+    open_files(model, &model.locate(Needs::Weights, report)?, settings, report)
 }
 
-pub(crate) fn open_files(model: &Model, files: &Files, settings: &Settings) -> Result<Arc<dyn Definition>> {
+pub(crate) fn open_files(
+    model: &Model,
+    files: &Files,
+    settings: &Settings,
+    report: Report,
+) -> Result<Arc<dyn Definition>> {
+    let interrupt = while_reading(model, report);
+    let reading = FileReading::new(settings.mmap, &interrupt);
     match &onnx_files(files)[..] {
         [] => match files.kind(model)? {
-            ModelKind::Encoder => Ok(Arc::new(EncoderDefinition::open(model, files, settings.mmap)?)),
-            kind => Ok(Arc::new(LanguageDefinition::open_for((model, kind), files, settings)?)),
+            ModelKind::Encoder => Ok(Arc::new(EncoderDefinition::open(model, files, reading)?)),
+            kind => Ok(Arc::new(LanguageDefinition::open_for((model, kind), files, settings, report)?)),
         },
-        [only] => open_onnx(only, settings.mmap),
+        [only] => open_onnx(only, reading),
         several => {
             let paths: Vec<_> = several.iter().map(|path| path.display().to_string()).collect();
             bail!(InvalidArgument, "{model} holds several ONNX files; name one of: {}", paths.join(", "))
@@ -72,11 +79,11 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 #[cfg(feature = "onnx")]
-fn open_onnx(path: &Path, mmap: bool) -> Result<Arc<dyn Definition>> {
-    Ok(Arc::new(hotshoe_onnx::OnnxModel::open(path, mmap)?))
+fn open_onnx(path: &Path, reading: FileReading) -> Result<Arc<dyn Definition>> {
+    Ok(Arc::new(hotshoe_onnx::OnnxModel::open(path, reading)?))
 }
 
 #[cfg(not(feature = "onnx"))]
-fn open_onnx(path: &Path, _mmap: bool) -> Result<Arc<dyn Definition>> {
+fn open_onnx(path: &Path, _: FileReading) -> Result<Arc<dyn Definition>> {
     bail!(Unsupported, "{}: ONNX files need the `onnx` feature", path.display())
 }

@@ -186,6 +186,13 @@ fn loading_reports_progress_and_can_be_aborted() {
 }
 
 #[test]
+fn reading_a_file_into_memory_can_be_aborted_before_anything_is_packed() {
+    let stop = |progress: Progress| Err(Error::new(ErrorKind::Aborted, format!("at {} bytes in all", progress.total)));
+    let aborted = Generator::load_with_progress(tiny::folder().path(), &tiny::settings().mmap(false), &stop);
+    assert_fails(aborted, ErrorKind::Aborted, "at 0 bytes in all");
+}
+
+#[test]
 fn an_interrupt_at_any_point_leaves_the_generator_usable() {
     let generator = Generator::load(tiny::folder().path(), &tiny::settings().prefill_chunk(4)).unwrap();
     let expected = generator.generate("abcdefghij", &letters(3).logprobs(0)).unwrap().logprobs;

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use hotshoe_params::FileStamp;
+use hotshoe_params::{FileReading, FileStamp};
 use hotshoe_runtime::Origin;
 use hotshoe_tensor::{Error, Result, Storage, ensure, error};
 use prost::{Message, bytes::Bytes, decode_length_delimiter};
@@ -14,7 +14,7 @@ use super::proto;
 
 pub(super) struct Files<'p> {
     path: &'p Path,
-    mmap: bool,
+    reading: FileReading<'p>,
     contents: Storage,
     /// By real path.
     external: HashMap<PathBuf, Storage>,
@@ -32,10 +32,10 @@ impl AsRef<[u8]> for Lender {
 }
 
 impl<'p> Files<'p> {
-    pub fn open(path: &'p Path, mmap: bool) -> Result<Self> {
+    pub fn open(path: &'p Path, reading: FileReading<'p>) -> Result<Self> {
         let mut stamps = Vec::new();
-        let contents = hotshoe_params::read_file(path, mmap, &mut stamps)?;
-        Ok(Self { path, mmap, contents, external: HashMap::new(), stamps })
+        let contents = hotshoe_params::read_file(path, reading, &mut stamps)?;
+        Ok(Self { path, reading, contents, external: HashMap::new(), stamps })
     }
 
     /// The model's file, and the external ones that have been read so far.
@@ -78,7 +78,7 @@ impl<'p> Files<'p> {
         let path = self.locate(location)?;
         let contents = match self.external.get(&path) {
             Some(contents) => contents.clone(),
-            None => hotshoe_params::read_file(&path, self.mmap, &mut self.stamps)?,
+            None => hotshoe_params::read_file(&path, self.reading, &mut self.stamps)?,
         };
         self.external.insert(path, contents.clone());
         let end = offset.saturating_add(len);

@@ -17,6 +17,7 @@ use std::{
     sync::Arc,
 };
 
+use hotshoe_params::FileReading;
 use hotshoe_runtime::{FunctionSpec, TensorSpec};
 use hotshoe_tensor::{Result, ensure, error};
 pub(crate) use types::element_type;
@@ -31,9 +32,9 @@ use self::{
 use crate::model::{Model, OnnxModel};
 
 impl OnnxModel {
-    /// Opens an ONNX file and its external data. They are mapped if `mmap` is set, and otherwise read now.
-    pub fn open(path: &Path, mmap: bool) -> Result<Self> {
-        let model = load(Files::open(path, mmap)?).map_err(|error| error.within(path.display()))?;
+    /// Opens an ONNX file and its external data.
+    pub fn open(path: &Path, reading: FileReading) -> Result<Self> {
+        let model = load(Files::open(path, reading)?).map_err(|error| error.within(path.display()))?;
         Ok(Self(Arc::new(model)))
     }
 }

@@ -4,7 +4,7 @@ use std::{
     path::PathBuf,
 };
 
-use hotshoe_params::{LoadOptions, MetadataArray, MetadataValue, ParameterIndex};
+use hotshoe_params::{FileReading, MetadataArray, MetadataValue, ParameterIndex};
 use hotshoe_tensor::{
     DType,
     ErrorKind::{InvalidArgument, Malformed, NotFound, Unsupported},
@@ -237,15 +237,14 @@ fn an_open_file_keeps_its_cursor() {
     for mmap in [true, false] {
         let mut file = File::open(&path).unwrap();
         file.seek(SeekFrom::Start(9)).unwrap();
-        let mut index = ParameterIndex::new();
-        index.load_file(&file, &LoadOptions::default().mmap(mmap)).unwrap();
+        let index = ParameterIndex::from_open_gguf(&file, FileReading::new(mmap, &|| Ok(()))).unwrap();
         assert_eq!(file.stream_position().unwrap(), 9);
         drop(file);
         assert_eq!(values(&index, "q"), [1.5; 512]);
     }
     let shard = File::open(&write_shards(&folder, &shards())[0]).unwrap();
     assert_fails(
-        ParameterIndex::new().load_file(&shard, &LoadOptions::default()),
+        ParameterIndex::from_open_gguf(&shard, FileReading::Mapped),
         InvalidArgument,
         &["shard 1 of 3", "path"],
     );

@@ -18,6 +18,8 @@ use crate::lock;
 
 /// Writes start and end on multiples of this, which lets the page cache hold the file in huge pages.
 const HUGE_PAGE: usize = 2 << 20;
+/// How much is written between reports, each of which may end the load.
+const WRITE_LEN: usize = 16 * HUGE_PAGE;
 
 /// Where the bytes of a blob come from.
 pub(super) enum Source<'a> {
@@ -83,10 +85,15 @@ impl Writer<'_> {
         let staging = staging.bytes_mut();
         let (mut written, mut staged) = (0, HEADER_LEN);
         for ((blob, source), record) in blobs.iter().zip(&mut table.blobs) {
-            let progress = &|done| self.progress(written + staged - HEADER_LEN + done);
+            let before = written + staged - HEADER_LEN;
+            let progress = &|done| self.progress(before + done);
             progress(0).map_err(Failure::Load)?;
             let room = &mut staging[staged..staged + padded(blob.len)];
-            room.fill(0);
+            // The first touch of a large blob's pages can take seconds.
+            for piece in room.chunks_mut(PIECE) {
+                piece.fill(0);
+                progress(0).map_err(Failure::Load)?;
+            }
             match *source {
                 Source::Kept(bytes) => {
                     room[..blob.len].copy_from_slice(bytes.bytes());
@@ -101,8 +108,11 @@ impl Writer<'_> {
 
             staged += padded(blob.len);
             let whole = staged - staged % HUGE_PAGE;
+            for (index, piece) in staging[..whole].chunks(WRITE_LEN).enumerate() {
+                self.write_at(written + index * WRITE_LEN, piece)?;
+                progress(blob.len).map_err(Failure::Load)?;
+            }
             if whole > 0 {
-                self.write_at(written, &staging[..whole])?;
                 staging.copy_within(whole..staged, 0);
                 (written, staged) = (written + whole, staged - whole);
             }
