@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 import threading
 
 import av
@@ -75,6 +76,15 @@ def test_a_file_with_a_hole_is_refused(transcriber, name):
     data[len(data) * 2 // 3 : len(data) * 2 // 3 + 1500] = np.random.default_rng(0).bytes(1500)
     with pytest.raises(hs.MalformedError, match="damaged|cut short"):
         hear(transcriber, data)
+
+
+def test_a_header_that_overflows_the_decoder_gives_an_error_and_prints_nothing(transcriber, capfd):
+    header = struct.pack(
+        "<4sI4s4sIHHIIHH4sI", b"RIFF", 676, b"WAVE", b"fmt ", 16, 1, 65529, 16000, 32000, 2, 16, b"data", 640
+    )
+    with pytest.raises((hs.MalformedError, hs.UnsupportedError), match="audio"):
+        hear(transcriber, header + bytes(640))
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("name", FORMATS)

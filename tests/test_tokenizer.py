@@ -189,6 +189,13 @@ def test_a_missing_or_cut_file_is_named(tmp_path):
         hs.Tokenizer.load(tmp_path)
 
 
+def test_a_fault_of_syntax_within_the_decoder_is_named(tmp_path):
+    text = byte_level().to_str()
+    (tmp_path / "tokenizer.json").write_text(text.replace('"decoder":{"type":', '"decoder":{"type"'), encoding="utf-8")
+    with pytest.raises(ValueError, match="tokenizer.json.*expected `:`"):
+        hs.Tokenizer.load(tmp_path)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_used_tokenizer_works_after_fork(smollm2):
     script = """if True:

@@ -3,10 +3,7 @@
 //! Symphonia is made for players, which skip what they cannot read. A transcript with a hole in it is a wrong answer,
 //! so here a file must hold as much sound as it says.
 
-use std::{
-    io::{self, Read, Seek},
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::io::{self, Read, Seek};
 
 use hotshoe_tensor::{Error, Result, bail, ensure, error};
 use symphonia::core::{
@@ -217,6 +214,6 @@ fn explain(fault: Fault, place: &str) -> Error {
 
 /// The decoders trust some of what a file says.
 fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
+    hotshoe_tensor::without_panic(work)
         .unwrap_or_else(|_| Err(error!(Malformed, "the audio is damaged in a way that its decoder cannot handle")))
 }

@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 pub mod blocks;
+mod contain;
 pub mod convert;
 mod device;
 mod dtype;
@@ -15,6 +16,7 @@ pub mod strides;
 mod tensor;
 mod view;
 
+pub use contain::without_panic;
 pub use device::{Device, DeviceMemory};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

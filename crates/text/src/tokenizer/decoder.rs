@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use hotshoe_tensor::{Result, error};
+use hotshoe_tensor::{Result, error, without_panic};
 use tokenizers::{
     Decoder, DecoderWrapper,
     decoders::{byte_fallback::ByteFallback, fuse::Fuse, sequence::Sequence, strip::Strip},
     normalizers::Replace,
 };
 
-use super::{Tokenizer, sentencepiece::SPACE, tidy::Tidy, without_panic};
+use super::{Tokenizer, sentencepiece::SPACE, tidy::Tidy};
 
 /// How a vocabulary's tokens stand for text.
 pub(super) struct Spelling {

@@ -21,10 +21,10 @@ mod tidy;
 mod tokenizer_json;
 mod turn_ends;
 
-use std::{fmt, panic, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
 use hotshoe_params::Metadata;
-use hotshoe_tensor::{Result, error};
+use hotshoe_tensor::{Result, error, without_panic};
 
 pub(crate) use self::decoder::Decoding;
 use self::{decoder::Spelling, encoder::Encoder, passage::Inputs};
@@ -197,12 +197,4 @@ fn encode_with(encoder: &Encoder, text: &str, options: EncodeOptions) -> Result<
     without_panic(|| encoder.encode(text, options))
         .unwrap_or_else(|why| Err(why.into()))
         .map_err(|why| error!(InvalidArgument, "the tokenizer cannot encode this text: {why}"))
-}
-
-/// Runs `work`, giving the message of a panic as an error: `tokenizers` panics on some inconsistent files.
-fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    panic::catch_unwind(panic::AssertUnwindSafe(work)).map_err(|payload| match payload.downcast::<String>() {
-        Ok(message) => *message,
-        Err(payload) => payload.downcast_ref::<&str>().unwrap_or(&"no reason given").to_string(),
-    })
 }

@@ -1,7 +1,7 @@
 //! Reads `tokenizer.json` into the stages of an encoder.
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use tokenizers::{
     AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Result,
     models::bpe::{Merges, Vocab},
@@ -22,7 +22,8 @@ struct File<'a> {
     #[serde(borrow)]
     model: &'a RawValue,
     post_processor: Option<PostProcessorWrapper>,
-    decoder: Option<DecoderWrapper>,
+    /// As a `Value`, since the parser of a decoder panics at a fault of syntax.
+    decoder: Option<Value>,
 }
 
 /// The `model` object. `dropout`, which is for training, is left out.
@@ -49,7 +50,8 @@ pub(super) fn parse(json: &str) -> Result<Vocabulary> {
     if let Some(post_processor) = file.post_processor {
         encoder.frame = Frame::of(&post_processor)?;
     }
-    Ok(Vocabulary { added_tokens: file.added_tokens.unwrap_or_default(), ..Vocabulary::new(encoder, file.decoder) })
+    let decoder = file.decoder.map(DecoderWrapper::deserialize).transpose()?;
+    Ok(Vocabulary { added_tokens: file.added_tokens.unwrap_or_default(), ..Vocabulary::new(encoder, decoder) })
 }
 
 /// The merges of a byte-pair model, which a built one no longer tells.
