@@ -44,6 +44,7 @@ pub(crate) enum ByteProduct {
     /// Signed by signed.
     Signed,
     /// Unsigned by signed.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Mixed,
     /// Unsigned by signed, where the sum of two neighbouring products must fit in 16 bits.
     Saturating,

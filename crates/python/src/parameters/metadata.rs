@@ -52,7 +52,9 @@ macro_rules! conversions {
         fn array_as(name: &str, items: &[Bound<PyAny>]) -> Option<MetadataArray> {
             let items = items.iter();
             Some(match name {
-                $($name => MetadataArray::$variant(items.map(|item| item.extract().ok()).collect::<Option<_>>()?),)+
+                $($name => {
+                    MetadataArray::$variant(items.map(|item| item.extract::<$type>().ok()).collect::<Option<_>>()?)
+                })+
                 "bytes" => MetadataArray::RawString(items.map(raw_string).collect::<Option<_>>()?),
                 _ => return None,
             })
