@@ -248,7 +248,10 @@ def rust_examples(tmp_path_factory):
     """
     checkout = Path(hs.__file__).parents[2]
     built = checkout / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/deps"
-    libraries = sorted(built.glob("libhotshoe-*.rlib"), key=os.path.getmtime)
+    # A library that is newer than the extension module is the Rust tests', and may be unfinished.
+    linked = os.path.getmtime(hs._hotshoe.__file__)
+    libraries = [path for path in built.glob("libhotshoe-*.rlib") if path.stat().st_mtime <= linked]
+    libraries.sort(key=os.path.getmtime)
     assert libraries, f"{built} has no library; run scripts/develop"
 
     folder, modules, arms = tmp_path_factory.mktemp("rust"), "", ""

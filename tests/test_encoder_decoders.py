@@ -150,8 +150,8 @@ def test_a_source_is_encoded_once_and_shared(bart):
 def test_replies_have_the_same_bits_when_sources_compete_for_pages(bart):
     sources = [[*words(20 + seed * 47 % 170, seed % 9), END] for seed in range(24)]
 
-    def run(generator, index):
-        options = [{"beam_size": 3}, {"n": 2, "temperature": 1, "seed": index}, {}][index % 3]
+    def run(generator, index, options=None):
+        options = options or [{"beam_size": 3}, {"n": 2, "temperature": 1, "seed": index}, {}][index % 3]
         reply = generator.generate(sources[index], max_tokens=40, min_tokens=40, logprobs=0, **options)
         return [(one.token_ids, one.logprobs) for one in reply.candidates]
 
@@ -161,8 +161,12 @@ def test_replies_have_the_same_bits_when_sources_compete_for_pages(bart):
     assert tight.stats.total_pages < 14
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda index: run(tight, index), range(24))) == [run(roomy, index) for index in range(24)]
+
+    # Whether those preempt each other depends on the order in which they come. These replies cannot all fit.
+    before, crowd = tight.stats.preemptions, {"n": 6, "temperature": 1, "seed": 0}
+    assert run(tight, 3, crowd) == run(roomy, 3, crowd)
+    assert tight.stats.preemptions > before
     assert tight.stats.used_pages == 0
-    assert tight.stats.preemptions > 0
 
 
 def test_a_checkpoint_may_store_its_embedding_under_any_name(tmp_path):

@@ -126,17 +126,19 @@ def test_a_client_that_stops_reading_is_dropped(server):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_full_queue_is_a_429_and_leaving_makes_room(server, stream):
-    connections = [server.begin(**ENDLESS, stream=stream) for _ in range(3)]
-    wait_for(lambda: [server.metric("requests", state=state) for state in ["running", "waiting"]] == [2, 1])
-    assert server.metric("kv_pages", state="used") > 0
-    with pytest.raises(openai.RateLimitError, match="max_queued") as caught:
-        server.client.completions.create(**SHORT, stream=stream)
-    assert caught.value.response.headers["retry-after"] == "1"
-    for connection in connections:
-        connection.close()
-    wait_until_idle(server)
-    assert server.client.completions.create(**SHORT).usage.completion_tokens == 3
+def test_a_full_queue_is_a_429_and_leaving_makes_room(serve, stream):
+    # These clients never read, so the shared server would drop them.
+    with serve("--max-sequences=2", "--max-queued=1") as server:
+        connections = [server.begin(**ENDLESS, stream=stream) for _ in range(3)]
+        wait_for(lambda: [server.metric("requests", state=state) for state in ["running", "waiting"]] == [2, 1])
+        wait_for(lambda: server.metric("kv_pages", state="used") > 0)
+        with pytest.raises(openai.RateLimitError, match="max_queued") as caught:
+            server.client.completions.create(**SHORT, stream=stream)
+        assert caught.value.response.headers["retry-after"] == "1"
+        for connection in connections:
+            connection.close()
+        wait_until_idle(server)
+        assert server.client.completions.create(**SHORT).usage.completion_tokens == 3
 
 
 def test_one_connection_too_many_is_a_429(serve):

@@ -126,8 +126,8 @@ def test_a_signal_ends_a_long_cast():
     t = Tensor.from_array(np.broadcast_to(np.linspace(-1, 1, 4096, dtype=np.float32), (2**18, 4096)))
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
         with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
             t.to("q4_0")
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
