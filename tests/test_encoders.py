@@ -224,6 +224,8 @@ def test_a_text_has_the_same_bits_alone_in_a_batch_and_from_threads(bert):
     with ThreadPoolExecutor(8) as pool:
         parts = list(pool.map(lambda start: np.asarray(encoder.embed(texts[start : start + 3])), range(0, 60, 3)))
     np.testing.assert_array_equal(np.concatenate(parts), together)
+    # So many that three threads tokenize them.
+    np.testing.assert_array_equal(encoder.embed(texts * 2), np.tile(together, (2, 1)))
 
 
 def test_an_encoder_is_a_module_too(bert):
@@ -238,6 +240,7 @@ def test_an_encoder_is_a_module_too(bert):
     ("call", "message"),
     [
         (lambda e: e.forward([[4], []]), r"token_ids\[1\]: it is empty"),
+        (lambda e: e.forward([[4]] * 500 + [[]] * 500), r"token_ids\[500\]: it is empty"),
         (lambda e: e.forward([[4, 96]]), "token id 96 at index 1, but ids must be below 96"),
         (lambda e: e.embed(TEXTS, prompt_name="query"), r'prompt_name is "query", but the model\'s prompts are \[\]'),
         (lambda e: e.embed(TEXTS, dimensions=49), "dimensions is 49, but must be from 1 to 48"),

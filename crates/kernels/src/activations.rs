@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Isa,
     isa::with_simd,
-    simd::{LANES, Lanes, Simd, exp2, load_padded, store_cut, vectorized},
+    simd::{LANES, Lanes, Simd, exp2, exp2_of_each, load_padded, polynomial_of_each, store_cut, vectorized},
 };
 
 /// A minimax fit of `log2 Φ(-a)` on `0..=9`, lowest power first, that keeps GELU within 3e-7. It falls ever after.
@@ -44,17 +44,23 @@ impl Curve {
             Self::Silu => times_sigmoid(s, x, [1.0, 0.0]),
             // `1 + tanh(y)` is `2 * sigmoid(2y)`.
             Self::GeluTanh => times_sigmoid(s, x, [2.0 * FRAC_2_PI.sqrt(), 2.0 * FRAC_2_PI.sqrt() * 0.044715]),
-            // By symmetry, `x * Φ(x)` is `max(x, 0) - |x| * Φ(-|x|)`.
-            Self::Gelu => {
-                let magnitude = s.min(s.splat(14.0), s.as_floats(s.and(s.as_bits(x), s.splat_word(u32::MAX >> 1))));
-                let mut logarithm = s.splat(GAUSSIAN_TAIL[7]);
-                for power in 1..=7 {
-                    logarithm = s.mul_add(logarithm, magnitude, s.splat(GAUSSIAN_TAIL[7 - power]));
-                }
-                s.sub(s.max(s.splat(0.0), x), s.mul(magnitude, exp2(s, logarithm)))
-            }
+            Self::Gelu => gelu_of_each(s, [x])[0],
         }
     }
+}
+
+/// By symmetry, `x * Φ(x)` is `max(x, 0) - |x| * Φ(-|x|)`.
+#[inline(always)]
+fn gelu_of_each<S: Simd, const N: usize>(s: S, mut x: [S::Floats; N]) -> [S::Floats; N] {
+    let mut magnitudes = x;
+    for magnitude in &mut magnitudes {
+        *magnitude = s.min(s.splat(14.0), s.as_floats(s.and(s.as_bits(*magnitude), s.splat_word(u32::MAX >> 1))));
+    }
+    let tails = exp2_of_each(s, polynomial_of_each(s, magnitudes, GAUSSIAN_TAIL));
+    for index in 0..N {
+        x[index] = s.sub(s.max(s.splat(0.0), x[index]), s.mul(magnitudes[index], tails[index]));
+    }
+    x
 }
 
 /// `x * sigmoid(linear * x + cubic * x³)`.
@@ -97,14 +103,15 @@ pub type Row<'a> = (&'a [f32], Option<&'a [f32]>, &'a mut [f32]);
 pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = Row<'a>>) {
     // The usual curves get a loop of their own, with no choice left inside it.
     with_simd!(isa, |s| match how.curve {
-        None => vectorized!(s, finish_rows(s, Finish { curve: None, ..how }, rows)),
-        Some(Curve::Gelu) => vectorized!(s, finish_rows(s, Finish { curve: Some(Curve::Gelu), ..how }, rows)),
-        _ => finish_rows(s, how, rows),
+        None => vectorized!(s, finish_rows::<_, 1>(s, Finish { curve: None, ..how }, rows)),
+        Some(Curve::Gelu) => vectorized!(s, finish_rows::<_, 4>(s, Finish { curve: Some(Curve::Gelu), ..how }, rows)),
+        _ => finish_rows::<_, 1>(s, how, rows),
     })
 }
 
+/// With `GELU_RUN` over 1 the curve is GELU, and is taken of that many vectors at once.
 #[inline(always)]
-fn finish_rows<S: Simd>(s: S, how: Finish, rows: &mut dyn Iterator<Item = Row>) {
+fn finish_rows<S: Simd, const GELU_RUN: usize>(s: S, how: Finish, rows: &mut dyn Iterator<Item = Row>) {
     let Finish { scales, bias, curve, stride } = how;
     for (sums, residual, out) in rows {
         let (whole, rest) = out.as_chunks_mut();
@@ -112,13 +119,24 @@ fn finish_rows<S: Simd>(s: S, how: Finish, rows: &mut dyn Iterator<Item = Row>) 
         let (sums, scales) = (&sums.as_chunks().0[..count], whole_vectors(scales, count));
         let (bias, residual) = (whole_vectors(bias, count), whole_vectors(residual, count));
         let later = |vector: &Lanes| vector.as_ptr().wrapping_add(ROWS_AHEAD * stride).cast();
+        let in_runs = if GELU_RUN > 1 { count - count % GELU_RUN } else { 0 };
         for index in 0..count {
             s.prefetch(later(&whole[index]));
             if let Some(residual) = residual {
                 s.prefetch(later(&residual[index]));
             }
             let parts = [Some(&sums[index]), nth(scales, index), nth(bias, index), nth(residual, index)];
-            whole[index] = s.store(finished(s, parts, curve));
+            whole[index] = s.store(finished(s, parts, curve.filter(|_| index >= in_runs)));
+        }
+        for run in whole[..in_runs].as_chunks_mut::<GELU_RUN>().0 {
+            let mut x = [s.splat(0.0); GELU_RUN];
+            for index in 0..GELU_RUN {
+                x[index] = s.load(&run[index]);
+            }
+            x = gelu_of_each(s, x);
+            for index in 0..GELU_RUN {
+                run[index] = s.store(x[index]);
+            }
         }
         if !rest.is_empty() {
             let padded = row.map(|part| {

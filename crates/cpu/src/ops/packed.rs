@@ -88,6 +88,11 @@ impl Attention<'_> {
             shape: [end - start, head.dim],
             strides: [(self.kv_heads * head.dim) as isize, 1],
         });
+        let (first, last) = (self.place(item, item.rows.start), self.place(item, item.rows.end - 1));
+        let width = self.kv_heads * self.group * head.dim;
+        let shape = [(last.start - first.start) / width + 1, head.dim];
+        let first_heads = Strided { data: self.queries, offset: first.start, shape, strides: [width as isize, 1] };
+        [keys, values, first_heads].iter().for_each(|rows| rows.prefetch(*isa));
         let strips = Head::pack(*isa, keys, values, packed);
         let mut queries: [Query; JOB_ROWS] = std::array::from_fn(|_| Query::default());
         for rows in item.rows.clone().step_by(JOB_ROWS).map(|row| row..item.rows.end.min(row + JOB_ROWS)) {

@@ -2,6 +2,7 @@
 
 mod passages;
 mod pooling;
+mod spread;
 mod types;
 
 use std::{

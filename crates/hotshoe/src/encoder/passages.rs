@@ -4,8 +4,11 @@ use hotshoe_engine::{Sequence, check_tokens};
 use hotshoe_tensor::{bail, ensure, error};
 use hotshoe_text::Encoded;
 
-use super::{EmbedOptions, Encoder, Passage};
+use super::{EmbedOptions, Encoder, Passage, spread};
 use crate::Result;
+
+/// Tokenizing this many takes far longer than starting a thread.
+const PASSAGES_PER_THREAD: usize = 32;
 
 impl Encoder {
     /// What goes before each text.
@@ -53,11 +56,12 @@ impl Encoder {
         truncate: bool,
     ) -> Result<Vec<Sequence>> {
         self.shared.batcher.check_open()?;
-        let sequence = |(index, passage)| {
-            (self.caller.interrupt)()?;
+        let sequence = |index, passage| {
             self.sequence(passage, prompt, truncate).map_err(|error| error.within(format_args!("{name}[{index}]")))
         };
-        passages.enumerate().map(sequence).collect()
+        let passages = Vec::from_iter(passages);
+        let threads = self.shared.info.threads.min(passages.len() / PASSAGES_PER_THREAD);
+        spread::try_map(passages, threads, &*self.caller.interrupt, sequence)
     }
 
     fn sequence(&self, passage: Passage, prompt: &str, truncate: bool) -> Result<Sequence> {

@@ -64,7 +64,7 @@ impl Tile<'_> {
         }
         vectorized!(s, {
             for (row, query) in self.queries.iter().enumerate() {
-                hide(scores, row, strips.clone(), &query.visible);
+                hide(s, (scores, row), strips.clone(), &query.visible);
             }
             let summaries = softmax(s, &mut scores[strips.clone()]);
             for row in 0..ROWS {
@@ -211,15 +211,19 @@ fn add_bias<S: Simd, const ROWS: usize>(s: S, bias: Bias, (first, scores): (usiz
 
 /// Gives no weight to a row's scores outside `visible`.
 #[inline(always)]
-fn hide<const ROWS: usize>(scores: &mut [[Lanes; ROWS]], row: usize, strips: Range<usize>, visible: &Range<usize>) {
+fn hide<S: Simd, const ROWS: usize>(
+    s: S,
+    (scores, row): (&mut [[Lanes; ROWS]], usize),
+    strips: Range<usize>,
+    visible: &Range<usize>,
+) {
+    let (start, end) = (s.splat(visible.start as i32 as f32), s.splat(visible.end as i32 as f32));
+    let (lanes, hidden) = (s.load(&std::array::from_fn(|lane| lane as f32)), s.splat(f32::NEG_INFINITY));
     let before = strips.start..strips.end.min(visible.start.div_ceil(STRIP));
     for edge in [before, strips.start.max(visible.end / STRIP)..strips.end] {
         for strip in edge {
-            let (scores, first) = (&mut scores[strip][row], (strip * STRIP) as u32);
-            let visible = visible.start as u32..visible.end as u32;
-            for lane in 0..LANES {
-                scores[lane] = if visible.contains(&(first + lane as u32)) { scores[lane] } else { f32::NEG_INFINITY };
-            }
+            let (scores, positions) = (&mut scores[strip][row], s.add(lanes, s.splat((strip * STRIP) as i32 as f32)));
+            *scores = s.store(s.if_less(positions, start, hidden, s.if_less(positions, end, s.load(scores), hidden)));
         }
     }
 }

@@ -51,11 +51,7 @@ const GAUSSIAN_TAIL: [f32; 10] = [
 
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(s: S, x: S::Floats, coefficients: [f32; N]) -> S::Floats {
-    let mut sum = s.splat(coefficients[N - 1]);
-    for power in 2..=N {
-        sum = s.mul_add(sum, x, s.splat(coefficients[N - power]));
-    }
-    sum
+    crate::simd::polynomial_of_each(s, [x], coefficients)[0]
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Isa,
     isa::{with_byte_simd, with_simd},
-    simd::{LANES, Lanes, Simd, load_padded},
+    simd::{ByteProduct, LANES, Lanes, Simd, load_padded},
     tile,
 };
 
@@ -30,7 +30,7 @@ pub(super) struct Record {
     spans: usize,
     zero: u8,
     has_sums: bool,
-    /// Whether the scale also keeps the codes within the bounds that a chain over such weights needs.
+    /// Whether the scale also keeps the codes within the bounds that a chain over such weights needs, where it has 16 bits.
     is_bounded: bool,
 }
 
@@ -98,6 +98,10 @@ impl InputForm {
         let tiles = rows.chunks(self.tile_tokens() * columns);
         for (rows, out) in tiles.zip(out.chunks_mut(self.tile_tokens() * self.token_words(columns))) {
             match self.0 {
+                // The usual record gets a loop of its own, with fewer choices inside it.
+                Some(record @ Record { spans: 1, has_sums: false, .. }) => with_byte_simd!(isa, |s| {
+                    quantize_tile(s, Record { spans: 1, has_sums: false, ..record }, rows, columns, out)
+                }),
                 Some(record) => with_byte_simd!(isa, |s| quantize_tile(s, record, rows, columns, out)),
                 None => with_simd!(isa, |s| interleave_tile(s, rows, columns, cast_slice_mut(out))),
             }
@@ -108,9 +112,10 @@ impl InputForm {
 #[inline(always)]
 fn quantize_tile<S: Simd>(s: S, record: Record, rows: &[f32], columns: usize, out: &mut [u32]) {
     let (tokens, words) = (rows.len() / columns, record.words());
+    let is_bounded = record.is_bounded && S::BYTE_PRODUCT == ByteProduct::Saturating;
     let (mut token, mut group) = (0, 0);
     for groups in rows.as_chunks().0.as_chunks().0.chunks(LANES) {
-        let [scales, inverses] = scales::of_groups(s, groups, record.is_bounded);
+        let [scales, inverses] = scales::of_groups(s, groups, is_bounded);
         for (values, (scale, inverse)) in groups.iter().zip(scales.into_iter().zip(inverses)) {
             record.write(s, values, [scale, inverse], &mut out[(group * tokens + token) * words..][..words]);
             (token, group) = if (group + 1) * GROUP == columns { (token + 1, 0) } else { (token, group + 1) };

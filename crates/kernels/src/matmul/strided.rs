@@ -35,6 +35,17 @@ impl<'a> Strided<'a> {
         Self { offset: self.place(rows.start, 0), shape: [rows.len(), self.shape[1]], ..self }
     }
 
+    /// Asks for every row, whose elements lie side by side. Short rows that lie far apart are no stream to the processor.
+    pub fn prefetch(self, isa: Isa) {
+        with_simd!(isa, |s| {
+            for row in 0..self.shape[0] {
+                for vector in 0..self.shape[1].div_ceil(LANES) {
+                    s.prefetch(self.data.as_ptr().wrapping_add(self.place(row, vector * LANES)).cast());
+                }
+            }
+        })
+    }
+
     /// Does what [`InputForm::prepare`](super::InputForm::prepare) does for float32 weights.
     pub fn prepare(self, isa: Isa, out: &mut [u32]) {
         let (out, depth): (&mut [Lanes], _) = (cast_slice_mut(out), self.shape[1].div_ceil(LANES));
@@ -62,13 +73,14 @@ impl<'a> Strided<'a> {
             let (first, (out, padding)) = (panel * LANES, out.split_at_mut(columns));
             padding.fill([0.0; LANES]);
             // Whole squares are read along their rows and turned, which is quicker than gathering across them.
-            let squared = if self.strides[1] == 1 && first + LANES <= rows { columns - columns % SQUARE } else { 0 };
+            let squared = if self.strides[1] == 1 { columns - columns % SQUARE } else { 0 };
             for (index, out) in out[..squared].as_chunks_mut::<SQUARE>().0.iter_mut().enumerate() {
                 for half in 0..LANES / SQUARE {
-                    let mut square = [[0.0; SQUARE]; SQUARE];
+                    let (mut square, top) = ([[0.0; SQUARE]; SQUARE], first + half * SQUARE);
                     for row in 0..SQUARE {
-                        let start = self.place(first + half * SQUARE + row, index * SQUARE);
-                        square[row].copy_from_slice(&self.data[start..][..SQUARE]);
+                        let start = self.place(top + row, index * SQUARE);
+                        let source = if top + row < rows { &self.data[start..][..SQUARE] } else { &[0.0; SQUARE] };
+                        square[row].copy_from_slice(source);
                     }
                     let square = s.transpose(square);
                     for column in 0..SQUARE {

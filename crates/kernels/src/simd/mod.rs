@@ -21,7 +21,7 @@ pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
 use half::f16;
-pub(crate) use math::{exp2, load_padded, store_cut};
+pub(crate) use math::{exp2, exp2_of_each, load_padded, polynomial_of_each, store_cut};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;

@@ -173,17 +173,24 @@ fn int8_rows_neither_saturate_nor_wrap_on_inputs_like_themselves() {
             false => 0.0,
         }));
     }
-    let mut rounded = rows.clone();
-    for group in rounded.chunks_mut(32) {
-        let pairs = group.as_chunks::<2>().0;
-        let norm = |first| pairs.iter().skip(first).step_by(2).map(|[a, b]| a * a + b * b).sum::<f32>().sqrt();
-        let largest = pairs.iter().fold(0f32, |largest, &[a, b]| largest.max(a.abs()).max(b.abs()).max((a + b).abs()));
-        let step = (largest / 127.0).max(norm(0).max(norm(1)) / 134.0);
-        group.iter_mut().for_each(|x| *x = (*x / step).round() * step);
-    }
+    // Only AVX2 sums in 16 bits, and so only it gives up some of the input's range.
+    let rounded = |is_bounded: bool| {
+        let mut rounded = rows.clone();
+        for group in rounded.chunks_mut(32) {
+            let pairs = group.as_chunks::<2>().0;
+            let norm = |first| pairs.iter().skip(first).step_by(2).map(|[a, b]| a * a + b * b).sum::<f32>().sqrt();
+            let mut step = group.iter().fold(0f32, |largest, x| largest.max(x.abs())) / 127.0;
+            if is_bounded {
+                let pair_sum = pairs.iter().fold(0f32, |largest, &[a, b]| largest.max((a + b).abs()));
+                step = step.max(pair_sum / 127.0).max(norm(0).max(norm(1)) / 134.0);
+            }
+            group.iter_mut().for_each(|x| *x = (*x / step).round() * step);
+        }
+        matrix(&rounded, columns)
+    };
     let (case, settings) = (product(matrix(&rows, columns)), Settings::default().weights(WeightType::Int8));
-    let expected = case.on(&ReferenceBackend, &settings).run(&[matrix(&rounded, columns)], 64).unwrap();
     for (backend, batch) in devices::cpus().into_iter().flat_map(|backend| [(backend, 1), (backend, 64)]) {
+        let expected = case.on(&ReferenceBackend, &settings).run(&[rounded(backend.isa() == "avx2")], 64).unwrap();
         let mut runner = case.on(&backend, &settings);
         let run = |rows| runner.run(&[matrix(rows, columns)], batch).unwrap();
         let found: Vec<_> = rows.chunks(batch * columns).flat_map(run).collect();
