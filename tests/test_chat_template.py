@@ -196,6 +196,8 @@ EACH_PART = "{% for part in m.content %}[{{ part.text }}]{% endfor %}"
         (template(), (PARTS, TEXT), ("one two", TEXT)),
         (template("{{ m.content + '.' }}"), (PARTS, TEXT), ("one two", TEXT)),
         (template("{{ m.content + '.' }}"), ([], TEXT), ("", TEXT)),
+        (template(), ([], TEXT), ("", TEXT)),
+        (template(EACH_PART), ([], TEXT), ([], TEXT)),
         (template("{{ m.content if m.content is string }}"), (PARTS, TEXT), ("one two", TEXT)),
         (template(EACH_PART), (PARTS, TEXT), (PARTS, TEXT)),
     ],

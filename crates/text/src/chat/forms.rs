@@ -48,6 +48,10 @@ fn apply(plan: &[Change], mut messages: Vec<Object>) -> Vec<Object> {
 fn with_markers(message: &Object) -> Object {
     let mut message = message.clone();
     if let Some(Value::Array(parts)) = message.get_mut("content") {
+        // With nothing to mark, a template that prints the brackets of an empty list would go unnoticed.
+        if parts.is_empty() {
+            parts.push(json!({"type": "text", "text": ""}));
+        }
         for part in parts.iter_mut().filter(|part| text_of(part).is_some()) {
             part["text"] = TEXT_MARKER.into();
         }
