@@ -151,6 +151,13 @@ def test_json_holds_the_whole_completion(hotshoe, folder, model, byte_tokenizer)
     assert found == {"text": "", "reasoning": None, "token_ids": [dash] * 3, "finish_reason": "stop", "usage": usage}
 
 
+def test_json_holds_n_candidates(hotshoe, folder):
+    flags = ["--raw", "--json", "--n", 3, "-n", 6, "--temperature", 2, "--seed", 1]
+    found = [candidate["token_ids"] for candidate in json.loads(hotshoe("run", folder, "Hi", *flags))["candidates"]]
+    generator = hs.Generator(folder)
+    assert found == [generator.generate("Hi", max_tokens=6, temperature=2, seed=seed).token_ids for seed in (1, 2, 3)]
+
+
 def test_chat_remembers_the_conversation_until_it_is_cleared(hotshoe, folder, continuation):
     first = continuation("<system>S<user>Hi<assistant>")
     second = continuation(f"<system>S<user>Hi<assistant>{first}<user>More<assistant>")

@@ -62,6 +62,8 @@ def test_an_instance_has_the_driver_asked_for(arguments, driver):
         (lambda _: hs.Instance(3), TypeError, "driver has type int"),
         (lambda _: hs.Instance(thread=1), TypeError, "thread"),
         (lambda _: hs.Driver("tpu"), ValueError, "tpu.*cpu, gpu, reference"),
+        (lambda _: hs.Device("tpu"), ValueError, "tpu.*cpu, gpu, cuda"),
+        (lambda _: hs.DType("int7"), ValueError, "int7.*bool, uint8"),
         (lambda _: hs.Context("cpu"), TypeError, "instance has type str, but must be an hs.Instance"),
         (lambda _: hs.Context(hs.Instance(), 2), TypeError, "policy has type int"),
         (lambda _: hs.Policy(max_in_flight=0), ValueError, "max_in_flight is 0"),

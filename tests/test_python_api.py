@@ -1,5 +1,6 @@
 """The Python package as such: arguments, values, errors, tensors, threads and signals."""
 
+import ast
 import dataclasses
 import gc
 import os
@@ -11,6 +12,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
 from types import MappingProxyType
 
 import hotshoe as hs
@@ -146,7 +148,9 @@ def test_settings_are_values():
 def test_keywords_win_over_settings(folder):
     info = hs.Generator(folder, settings=hs.Settings(weights="q8_0", context=64, threads=2), threads=1).info
     assert info.items() >= {"architecture": "llama", "weights": "q8_0", "context": 64, "threads": 1}.items()
-    assert info.keys() >= {"backend", "device", "isa", "cache", "cache_path", "cache_reason"}
+    stub = ast.parse(Path(hs.__file__).with_name("_hotshoe.pyi").read_text())
+    (typed,) = (node for node in stub.body if getattr(node, "name", None) == "_Info")
+    assert info.keys() == {field.target.id for field in typed.body}
 
 
 def test_logits_reach_numpy_without_a_copy(g, model):

@@ -140,8 +140,9 @@ def test_tool_choice_is_enforced_on_a_model_that_babbles(tmp_path, style, kind):
     save_babbler(tmp_path, template(style), **{kind: STYLES[style][1]})
     generator = hs.Generator(tmp_path)
 
-    def replies(**options):
-        return generator.chat(ASK, tools=TOOLS, temperature=2, seed=0, n=12, max_tokens=1000, **options).candidates
+    def replies(tool_choice="auto", **options):
+        options |= {"temperature": 2, "seed": 0, "n": 12, "max_tokens": 1000}
+        return generator.chat(ASK, TOOLS, tool_choice, **options).candidates
 
     def names(reply):
         assert (reply.text, reply.finish_reason) == ("", "tool_calls")

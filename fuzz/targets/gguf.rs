@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         file.set_len(input.len() as u64 + ZEROS).unwrap();
     }
     if let Some(tokenizer) = accepted(Tokenizer::load(&path))
-        && let Some(ids) = accepted(tokenizer.encode("<s> An ab,  123 été\n", EncodeOptions::default()))
+        && let Some(ids) = accepted(tokenizer.encode("<s> An ab,  123 été\n", &EncodeOptions::default()))
     {
         accepted(tokenizer.decode(&ids, false));
     }

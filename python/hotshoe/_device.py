@@ -1,10 +1,11 @@
 """The places where a tensor can be."""
 
-from enum import StrEnum
 from typing import Self
 
+from ._choice import Choice
 
-class Device(StrEnum):
+
+class Device(Choice):
     """A kind of device. Each equals its name, and as an argument means the first device of its kind."""
 
     cpu = "cpu"

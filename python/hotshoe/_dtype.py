@@ -1,9 +1,9 @@
 """Element types."""
 
-from enum import StrEnum
+from ._choice import Choice
 
 
-class DType(StrEnum):
+class DType(Choice):
     """How a tensor's elements are stored: one by one, or in GGUF's quantized blocks. Each equals its name."""
 
     bool = "bool"

@@ -112,18 +112,20 @@ class _SettingKeywords(TypedDict, total=False):
     benchmark: bool
     gpu: GpuSettings
 
-class _ScoreOptions(TypedDict, total=False):
+class _PromptOptions(TypedDict, total=False):
     adapter: str | None
     truncate: bool | None
     target_prefix: str | _TokenIds | None
     source_language: str | None
     target_language: str | None
-    tools: _Objects | None
     add_generation_prompt: bool | None
     chat_template: str | None
+
+class _ScoreOptions(_PromptOptions, total=False):
+    tools: _Objects | None
     template_args: Mapping[str, Any] | None
 
-class _Options(_ScoreOptions, total=False):
+class _ChatOptions(_PromptOptions, total=False):
     max_tokens: int | None
     min_tokens: int | None
     temperature: float | None
@@ -145,8 +147,10 @@ class _Options(_ScoreOptions, total=False):
     json_schema: Mapping[str, Any] | str | _HasSchema | None
     regex: str | None
     grammar: str | None
-    tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
+
+class _Options(_ChatOptions, _ScoreOptions, total=False):
+    tool_choice: str | Mapping[str, Any] | None
 
 class _DecodingOptions(TypedDict, total=False):
     timestamps: bool | None
@@ -172,6 +176,8 @@ class _Info(TypedDict):
     stored_weights: str
     converted_weights: list[tuple[str, str]]
     backend: str
+    sampler_backend: str
+    activations: str
     device: str
     isa: str
     threads: int
@@ -180,6 +186,10 @@ class _Info(TypedDict):
     cache: Literal["hit", "built", "off"]
     cache_path: str | None
     cache_reason: str | None
+    program_cache: Literal["hit", "built", "off"]
+    program_cache_path: str | None
+    program_cache_reason: str | None
+    benchmark: bool
 
 @disjoint_base
 class LoadedModel:
@@ -206,7 +216,14 @@ class Generator(LoadedModel):
         **keywords: Unpack[_SettingKeywords],
     ) -> Self: ...
     def generate(self, prompt: _Prompt, **options: Unpack[_Options]) -> Completion: ...
-    def chat(self, messages: _Objects, **options: Unpack[_Options]) -> Completion: ...
+    def chat(
+        self,
+        messages: _Objects,
+        tools: _Objects | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        template_args: Mapping[str, Any] | None = None,
+        **options: Unpack[_ChatOptions],
+    ) -> Completion: ...
     def stream(self, prompt: _Prompt, **options: Unpack[_Options]) -> Stream[Chunk]: ...
     def generate_batch(self, prompts: Iterable[_Prompt], **options: Unpack[_Options]) -> list[Completion]: ...
     def submit(self, prompt: _Prompt, **options: Unpack[_Options]) -> Invocation[Completion]: ...

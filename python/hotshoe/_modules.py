@@ -1,21 +1,16 @@
 """The plain values that go with modules, contexts and buffers."""
 
 from dataclasses import dataclass
-from enum import Flag, StrEnum
-from typing import NoReturn, Self, cast
+from enum import Flag
+from typing import Self, cast
 
 from . import _hotshoe
+from ._choice import Choice
 from ._dtype import DType
 from ._errors import InvalidArgumentError
 
 
-class _Choice(StrEnum):
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise InvalidArgumentError(f"a {cls.__name__} is {value!r}, but must be one of: {', '.join(cls)}")
-
-
-class Driver(_Choice):
+class Driver(Choice):
     """What runs an instance's modules. Each equals its name."""
 
     cpu = "cpu"
@@ -24,7 +19,7 @@ class Driver(_Choice):
     """The plain interpreter, which is slow and serves to check the others."""
 
 
-class BufferPlacement(_Choice):
+class BufferPlacement(Choice):
     """Where a buffer's memory lies. On the CPU all three are the host's. Each equals its name."""
 
     heap = "heap"

@@ -139,7 +139,7 @@ class Settings:
     speculation: str | os.PathLike[str] = "off"
     """Where guesses at the next tokens come from: off, lookup, or a draft model. Replies stay the same."""
     fuse: bool = True
-    """False runs an ONNX graph without fusing its ops, for debugging."""
+    """False runs a graph without fusing its ops, for debugging."""
     mmap: bool = True
     """Maps the model's files and its cache entry; false reads them into memory."""
     cache_dir: str | os.PathLike[str] | None = None

@@ -72,7 +72,7 @@ pub struct ModelFlags {
     /// Check guessed tokens several at a time: off, lookup, or a draft model [default: off]
     #[arg(long, help_heading = SETTINGS, value_name = "SOURCE")]
     speculation: Option<PathBuf>,
-    /// Fuse an ONNX graph's ops; false runs them one by one, for debugging [default: true]
+    /// Fuse the graph's ops; false runs them one by one, for debugging [default: true]
     #[arg(long, help_heading = SETTINGS, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     fuse: Option<bool>,
     /// Map the model's files and its cache entry; false reads them into memory [default: true]
@@ -115,7 +115,7 @@ impl ModelFlags {
         settings.context = self.context;
         settings.prefill_chunk = self.prefill_chunk;
         settings.threads = self.threads;
-        settings.speculation = self.speculation.clone().map(Into::into).unwrap_or_default();
+        settings.speculation = self.speculation.clone().map(hotshoe::Speculation::parse).unwrap_or_default();
         settings.fuse = self.fuse.unwrap_or(settings.fuse);
         settings.mmap = self.mmap.unwrap_or(settings.mmap);
         settings.cache_dir = self.cache_dir.clone();

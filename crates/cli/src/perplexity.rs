@@ -146,7 +146,7 @@ enum Place {
 impl TokenReader {
     /// The token that the tokenizer puts before every text, if any.
     fn start_token(&self) -> Result<Option<u32>> {
-        let first = self.tokenizer.encode("a", EncodeOptions::default())?.first().copied();
+        let first = self.tokenizer.encode("a", &EncodeOptions::default())?.first().copied();
         Ok(self.tokenizer.bos_token().filter(|&token| Some(token) == first))
     }
 
@@ -161,7 +161,7 @@ impl TokenReader {
         let piece: String = self.held.drain(..cut.unwrap_or(self.held.len())).collect();
 
         let plain = EncodeOptions::default().add_special_tokens(false).parse_special(false);
-        let encode = |text: &str| self.tokenizer.encode(text, plain);
+        let encode = |text: &str| self.tokenizer.encode(text, &plain);
         // Some tokenizers put a space before a text. Behind a word that is then dropped, a later piece gets none.
         let behind_word = match self.place {
             Place::Middle => encode(&format!("a{piece}"))?.strip_prefix(&*encode("a")?).map(<[u32]>::to_vec),

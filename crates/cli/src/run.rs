@@ -41,6 +41,9 @@ pub struct Run {
     /// Add each token's log-probability to the JSON, with those of the N likeliest tokens
     #[arg(long, value_name = "N", requires = "json")]
     logprobs: Option<usize>,
+    /// Add this many replies to the JSON, as its candidates
+    #[arg(long, value_name = "N", requires = "json")]
+    n: Option<usize>,
     #[command(flatten)]
     options: OptionFlags,
     /// Make the reply start with this text
@@ -72,7 +75,7 @@ impl AdapterFlag {
 impl Run {
     pub fn run(self) -> Outcome {
         let mut options = self.options.options()?;
-        options.logprobs = self.logprobs;
+        (options.logprobs, options.n) = (self.logprobs, self.n);
         options.target_prefix = self.target_prefix.clone().map(Prefix::Text);
         options.source_language.clone_from(&self.source_language);
         options.target_language.clone_from(&self.target_language);
@@ -86,11 +89,15 @@ impl Run {
             }
             false => Prompt::Text(text),
         };
-        let stream = generator.stream(prompt, &options)?;
         if self.json {
-            return write_line(to_json(&stream.finish()?));
+            let completion = generator.generate(prompt, &options)?;
+            let mut whole = to_json(&completion);
+            if self.n.is_some() {
+                whole["candidates"] = completion.candidates.iter().map(to_json).collect();
+            }
+            return write_line(whole);
         }
-        print_reply(&generator, stream, &mut String::new())
+        print_reply(&generator, generator.stream(prompt, &options)?, &mut String::new())
     }
 
     /// The line ending that closes a file's last line is not part of the prompt.

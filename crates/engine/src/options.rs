@@ -14,7 +14,7 @@ const MOST_LANES: usize = 256;
 ///
 /// A field that is `None` takes its value from the model's generation config. Without one, decoding is greedy and
 /// runs until an end token or the end of the context.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct GenerateOptions {
     /// The most tokens to generate.
@@ -129,6 +129,13 @@ impl GenerateOptions {
     pub fn logit_bias(mut self, logit_bias: impl IntoIterator<Item = (u32, f32)>) -> Self {
         self.logit_bias = logit_bias.into_iter().collect();
         self
+    }
+
+    /// Whether any option is given that only the choosing of tokens can honour.
+    #[doc(hidden)]
+    pub fn steers_decoding(&self) -> bool {
+        let Self { adapter, target_prefix, source_language, target_language, truncate, chat, .. } = self.clone();
+        *self != Self { adapter, target_prefix, source_language, target_language, truncate, chat, ..Self::default() }
     }
 
     /// Refuses values that no model could run with. Every request checks this first.

@@ -1,8 +1,6 @@
 //! An open GPU: its buffers, its queue, and its failures as errors.
 
 use std::{
-    mem::ManuallyDrop,
-    ops::{Deref, DerefMut},
     process,
     sync::{Arc, Mutex, OnceLock},
     thread,
@@ -277,39 +275,4 @@ impl<'a> Waiting<'a> {
 /// The room that `len` bytes take in a buffer or a binding, neither of which may be empty.
 pub(crate) fn padded(len: usize) -> usize {
     len.max(1).next_multiple_of(VECTOR)
-}
-
-/// Holds what uses a device. A forked process leaks it, since the driver's threads are not there to free it.
-pub(crate) struct ProcessBound<T> {
-    value: ManuallyDrop<T>,
-    process: u32,
-}
-
-impl<T> ProcessBound<T> {
-    pub fn new(value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), process: process::id() }
-    }
-}
-
-impl<T> Deref for ProcessBound<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T> DerefMut for ProcessBound<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.value
-    }
-}
-
-impl<T> Drop for ProcessBound<T> {
-    fn drop(&mut self) {
-        if self.process == process::id() {
-            // SAFETY: nothing uses the value after this, the only place that drops it.
-            unsafe { ManuallyDrop::drop(&mut self.value) }
-        }
-    }
 }

@@ -7,10 +7,11 @@ use hotshoe_runtime::{Call, Checkpoint, State};
 use hotshoe_tensor::{Result, Tensor, TensorView, TensorViewMut, ensure};
 
 use crate::{
-    device::{ProcessBound, Signal, VECTOR, Waiting},
+    device::{Signal, VECTOR, Waiting},
     indices,
     kernel::Slot,
     memory,
+    process_bound::ProcessBound,
     program::GpuProgram,
     recording::{Bound, Recording, Region},
     workspace::{Buffers, Workspace},

@@ -13,7 +13,6 @@
 #[allow(unsafe_code)]
 mod adapters;
 mod counters;
-#[allow(unsafe_code)]
 mod device;
 mod execution;
 mod host;
@@ -26,6 +25,8 @@ mod pinned;
 #[allow(unsafe_code)]
 mod pipelines;
 mod placement;
+#[allow(unsafe_code)]
+mod process_bound;
 mod program;
 mod recording;
 mod shaders;
@@ -91,7 +92,7 @@ impl Backend for GpuBackend {
         progress: Progress,
     ) -> Result<Arc<dyn Program>> {
         let program = GpuProgram::compile((&self.gpu, &*self.host), graph, weights, options, progress)?;
-        Ok(Arc::new(device::ProcessBound::new(program)))
+        Ok(Arc::new(process_bound::ProcessBound::new(program)))
     }
 
     fn host(&self) -> Option<Arc<dyn Backend>> {

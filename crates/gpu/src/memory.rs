@@ -12,7 +12,8 @@ use wgpu::BufferUsages;
 
 use crate::{
     Gpu,
-    device::{ProcessBound, Signal, Waiting},
+    device::{Signal, Waiting},
+    process_bound::ProcessBound,
 };
 
 /// Long copies pass through the host in pieces of this size.

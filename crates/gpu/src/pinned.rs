@@ -11,11 +11,7 @@ use std::{
 use hotshoe_tensor::{Result, Storage, error};
 use wgpu::{BufferUsages, BufferUses, hal, hal::Device as _};
 
-use crate::{
-    Gpu,
-    device::{ProcessBound, padded},
-    lock,
-};
+use crate::{Gpu, device::padded, lock, process_bound::ProcessBound};
 
 struct Pinned {
     buffer: wgpu::Buffer,

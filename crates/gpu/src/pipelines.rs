@@ -8,7 +8,7 @@ use std::{
 use hotshoe_runtime::{CompileOptions, ProgramCache};
 use hotshoe_tensor::{Result, bail};
 
-use crate::{Gpu, device::ProcessBound, kernel::Dispatch, lock};
+use crate::{Gpu, kernel::Dispatch, lock, process_bound::ProcessBound};
 
 /// The blobs of the program cache: the driver's own bytes, and a JSON object of threads by tuning key.
 const PIPELINES: &str = "pipelines";

@@ -18,7 +18,6 @@ use hotshoe_tensor::{Result, Tensor};
 
 use crate::{
     Gpu,
-    device::ProcessBound,
     execution::{Execution, Pace},
     host::{self, HostPart},
     kernel::Dispatch,
@@ -26,6 +25,7 @@ use crate::{
     ops::{Blueprint, Lowered, Shape},
     pipelines::Library,
     placement::Placement,
+    process_bound::ProcessBound,
     stores::{Layout, Stores},
     tuning,
     weights::{Catalog, Resident},

@@ -9,7 +9,8 @@ use wgpu::BufferUsages;
 
 use crate::{
     Gpu,
-    device::{ProcessBound, Waiting, padded},
+    device::{Waiting, padded},
+    process_bound::ProcessBound,
     recording::Recording,
     stores::{Stores, need_pages},
 };

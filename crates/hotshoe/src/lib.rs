@@ -22,7 +22,8 @@
 //! those models, also opens as a [`Module`], whose functions a [`Context`] runs.
 //!
 //! The features `audio`, `cuda`, `gpu`, `hub` and `onnx` are on by default. What these pages do not show is there for
-//! Hotshoe's own command line and Python package, and may change.
+//! Hotshoe's own command line and Python package, and may change. The one dependency that shows is `half` 2, whose
+//! `f16` and `bf16` are each an [`Element`].
 
 #![deny(unsafe_code)]
 
@@ -61,6 +62,7 @@ pub use hotshoe_audio::Audio;
 pub use hotshoe_engine::{
     Chunk, Completion, FinishReason, GenerateOptions, Prefix, Stats, Stream, TokenLogprobs, Usage,
 };
+#[doc(hidden)]
 pub use hotshoe_models::ModelKind;
 pub use hotshoe_runtime::{
     Activations, Axis, BackendKind as Backend, BufferPlacement, BufferUsage, CacheEntry, CacheFile, CacheFolder,

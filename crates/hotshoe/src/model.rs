@@ -74,6 +74,7 @@ impl Model {
     /// Which class opens it, unless it is wanted as another that it can be. A hub id is downloaded.
     ///
     /// `progress` is called on this thread, and its error ends the download.
+    #[doc(hidden)]
     pub fn kind(&self, progress: &dyn Fn(Progress) -> Result<()>) -> Result<ModelKind> {
         self.locate_built_in(progress)?.kind(self)
     }

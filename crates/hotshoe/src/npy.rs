@@ -59,6 +59,7 @@ pub fn load_npy(path: impl AsRef<Path>, options: &NpyOptions) -> Result<Tensor> 
 }
 
 /// [`load_npy`], calling `interrupt` now and then on this thread. Its error ends the work.
+#[doc(hidden)]
 pub fn load_npy_with_interrupt(
     path: impl AsRef<Path>,
     options: &NpyOptions,
@@ -77,6 +78,7 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 }
 
 /// [`save_npy`], calling `interrupt` now and then on this thread. Its error ends the work.
+#[doc(hidden)]
 pub fn save_npy_with_interrupt(
     path: impl AsRef<Path>,
     tensor: &Tensor,

@@ -31,8 +31,8 @@ impl Tokenizer {
     }
 
     /// The token ids of `text`, never padded or truncated.
-    pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
-        self.0.encode(text, options)
+    pub fn encode(&self, text: &str, options: &EncodeOptions) -> Result<Vec<u32>> {
+        self.0.encode(text, *options)
     }
 
     /// One text or a pair as an encoder takes it. With a `limit` on the total, the longer text loses tokens first.

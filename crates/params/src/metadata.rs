@@ -184,17 +184,20 @@ impl Metadata {
     }
 
     /// A string.
+    #[doc(hidden)]
     pub fn string(&self, key: &str) -> Result<Option<&str>> {
         self.typed(key, "a string", |value| if let MetadataValue::String(text) = value { Some(&**text) } else { None })
     }
 
     /// An integer of any width whose value fits `T`.
+    #[doc(hidden)]
     pub fn integer<T: TryFrom<i128>>(&self, key: &str) -> Result<Option<T>> {
         let wanted = format_args!("an integer that fits {}", type_name::<T>());
         self.typed(key, wanted, |value| value.as_integer()?.try_into().ok())
     }
 
     /// A float or an integer.
+    #[doc(hidden)]
     pub fn float(&self, key: &str) -> Result<Option<f64>> {
         self.typed(key, "a number", |value| match *value {
             MetadataValue::F32(value) => Some(value.into()),
@@ -204,11 +207,13 @@ impl Metadata {
     }
 
     /// A bool.
+    #[doc(hidden)]
     pub fn boolean(&self, key: &str) -> Result<Option<bool>> {
         self.typed(key, "a bool", |value| if let MetadataValue::Bool(value) = *value { Some(value) } else { None })
     }
 
     /// An array of strings.
+    #[doc(hidden)]
     pub fn strings(&self, key: &str) -> Result<Option<&[String]>> {
         self.typed(key, "an array of strings", |value| match value.as_array()? {
             MetadataArray::String(strings) => Some(strings.as_slice()),
@@ -217,6 +222,7 @@ impl Metadata {
     }
 
     /// An array of floats or integers.
+    #[doc(hidden)]
     pub fn floats(&self, key: &str) -> Result<Option<Vec<f32>>> {
         self.typed(key, "an array of numbers", |value| match value.as_array()? {
             MetadataArray::F32(values) => Some(values.clone()),
@@ -226,6 +232,7 @@ impl Metadata {
     }
 
     /// An array of integers of any width.
+    #[doc(hidden)]
     pub fn integers(&self, key: &str) -> Result<Option<Vec<i64>>> {
         self.typed(key, "an array of integers that fit i64", |value| value.as_array()?.to_integers())
     }

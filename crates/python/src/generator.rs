@@ -47,9 +47,20 @@ impl Generator {
     }
 
     /// The assistant's next turn in a conversation, which is a list of dicts with a `role` and a `content`.
-    #[pyo3(signature = (messages, **options))]
-    fn chat<'py>(&self, messages: &Bound<'py, PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Bound<'py, PyAny>> {
-        self.complete(messages.py(), Argument::new("messages", messages).messages()?.into(), options)
+    #[pyo3(signature = (messages, tools=None, tool_choice=None, template_args=None, **options))]
+    fn chat<'py>(
+        &self,
+        messages: &Bound<'py, PyAny>,
+        tools: Option<&Bound<PyAny>>,
+        tool_choice: Option<&Bound<PyAny>>,
+        template_args: Option<&Bound<PyAny>>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = options.cloned().unwrap_or_else(|| PyDict::new(messages.py()));
+        for (name, value) in [("tools", tools), ("tool_choice", tool_choice), ("template_args", template_args)] {
+            options.set_item(name, value)?;
+        }
+        self.complete(messages.py(), Argument::new("messages", messages).messages()?.into(), Some(&options))
     }
 
     /// The reply to a text, token ids or messages, a `Chunk` at a time. Leaving the loop cancels the request.

@@ -135,7 +135,9 @@ pub fn settings(py: Python, base: Option<&Bound<PyAny>>, keywords: Option<&Bound
             "context" => settings.context = Some(setting.count()?),
             "prefill_chunk" => settings.prefill_chunk = Some(setting.count()?),
             "threads" => settings.threads = Some(setting.count()?),
-            "speculation" => settings.speculation = setting.path("\"off\", \"lookup\" or a model")?.into(),
+            "speculation" => {
+                settings.speculation = hotshoe::Speculation::parse(setting.path("\"off\", \"lookup\" or a model")?)
+            }
             "fuse" => settings.fuse = setting.flag()?,
             "cache_dir" => settings.cache_dir = Some(setting.path("a path")?),
             "weight_cache_file" => settings.weight_cache_file = Some(cache_file(setting)?),

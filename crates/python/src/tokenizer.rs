@@ -30,7 +30,7 @@ impl Tokenizer {
     ) -> PyResult<Vec<u32>> {
         let text = Argument::new("text", text).text()?;
         let options = EncodeOptions::default().add_special_tokens(add_special_tokens).parse_special(parse_special);
-        detached(py, || self.0.encode(&text, options))
+        detached(py, || self.0.encode(&text, &options))
     }
 
     /// The ids and token types of one text or a pair. With a `limit` on the total, the longer text is cut first.

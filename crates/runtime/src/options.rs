@@ -41,8 +41,10 @@ pub struct CompileOptions {
     pub max_queued: Option<usize>,
     pub prefill_chunk: Option<usize>,
     /// The most pages that the KV cache grows to.
+    #[doc(hidden)]
     pub kv_pages: Option<usize>,
     /// Once this many hold only prefixes for reuse, it takes those back rather than grow.
+    #[doc(hidden)]
     pub spare_pages: Option<usize>,
     #[doc(hidden)]
     pub trails: TrailRoom,

@@ -138,9 +138,10 @@ pub enum Speculation {
     Draft(PathBuf),
 }
 
-/// `off`, `lookup`, or else a draft model.
-impl From<PathBuf> for Speculation {
-    fn from(text: PathBuf) -> Self {
+impl Speculation {
+    /// `off`, `lookup`, or else a draft model.
+    #[doc(hidden)]
+    pub fn parse(text: PathBuf) -> Self {
         match text.as_os_str().to_ascii_lowercase().to_str() {
             Some("off") => Self::Off,
             Some("lookup") => Self::Lookup,
@@ -191,7 +192,7 @@ pub struct Settings {
     pub threads: Option<usize>,
     /// Lets a generator take several tokens from one step.
     pub speculation: Speculation,
-    /// False runs an imported graph without fusing its ops, for debugging.
+    /// False runs a graph without fusing its ops, for debugging.
     pub fuse: bool,
     /// Maps the model's files and its cache entry; false reads them into memory.
     pub mmap: bool,

@@ -247,6 +247,17 @@ fn every_combination_of_cache_settings_has_its_place() {
 }
 
 #[test]
+fn weights_are_keyed_by_the_version_of_their_layout() {
+    let (root, file) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let [old, same, new] = [1, 1, 2].map(|version| {
+        let machine = Machine { layout: Some(("cpu".into(), version)), ..cpu() };
+        resolve(&base().cache_dir(root.path()), &stored(file.path(), true), &machine).weight_cache
+    });
+    assert_eq!(old.key(), same.key());
+    assert_ne!(old.key(), new.key());
+}
+
+#[test]
 fn programs_are_keyed_by_model_adapter_and_driver() {
     let root = tempfile::tempdir().unwrap();
     let [first, second] = ["first", "second"].map(|name| root.path().join(name));

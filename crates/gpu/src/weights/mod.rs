@@ -14,7 +14,7 @@ use hotshoe_runtime::{CompileOptions, Progress, Weight, Weights};
 use hotshoe_tensor::Result;
 
 pub(crate) use self::layout::{LAYOUT_VERSION, Packing, read_floats};
-use crate::{Gpu, device::ProcessBound, lock, pipelines::Library, placement::Placement};
+use crate::{Gpu, lock, pipelines::Library, placement::Placement, process_bound::ProcessBound};
 
 /// One form of a weight.
 pub(crate) struct DeviceWeight {

@@ -12,7 +12,7 @@ use std::{
 
 use hotshoe_engine::{Caller, Conditions, Constraints, Engine};
 use hotshoe_models::GenerationDefaults;
-use hotshoe_tensor::lock;
+use hotshoe_tensor::{ensure, lock};
 
 pub(crate) use self::adapters::Base;
 pub use self::session::Session;
@@ -115,8 +115,8 @@ impl Generator {
 
     /// The natural-log probability of each token of each continuation, which is text or token ids, after `prompt`.
     ///
-    /// Of the `options`, only the adapter and those of the chat template are used. An encoder-decoder takes the
-    /// languages, `truncate` and a `target_prefix` that all continuations follow, and scores a text with its end token.
+    /// The `options` may give the adapter and those of the chat template. An encoder-decoder also takes the languages,
+    /// `truncate` and a `target_prefix` that all continuations follow, and scores a text with its end token.
     pub fn score(
         &self,
         prompt: impl Into<Prompt>,
@@ -125,10 +125,20 @@ impl Generator {
     ) -> Result<Vec<Vec<f32>>> {
         let engine = &self.shared.engine;
         engine.check_open()?;
+        ensure!(
+            !options.steers_decoding(),
+            InvalidArgument,
+            "score chooses no tokens, so its options are only adapter, chat, truncate, target_prefix and the languages"
+        );
         if let Some(target) = &self.shared.defaults.target {
             return self.score_targets(target, prompt.into(), continuations.into_iter().map(Into::into), options);
         }
         translate::refuse_options(options)?;
+        ensure!(
+            !options.truncate,
+            InvalidArgument,
+            "score truncates only the source of an encoder-decoder, such as T5"
+        );
         let prompt = self.encode(prompt.into(), options)?;
         let continuations = continuations.into_iter().map(|text| self.encode_continuation(text.into()));
         let adapter = engine.adapter(options.adapter.as_deref())?;

@@ -86,7 +86,7 @@ impl Generator {
         };
         let tokenizer = self.needed_tokenizer()?;
         tokenizer.0.refuse_overlong("the text", &text, self.shared.info.context)?;
-        let encode = |text: &str| tokenizer.encode(text, EncodeOptions::default().add_special_tokens(false));
+        let encode = |text: &str| tokenizer.encode(text, &EncodeOptions::default().add_special_tokens(false));
         // A tokenizer that adds the space joins a line break to no text, and one that joins it adds none.
         let (line_break, after_it) = (encode("\n")?, encode(&format!("\n{text}"))?);
         after_it.strip_prefix(&line_break[..]).map_or_else(|| encode(&text), |tokens| Ok(tokens.to_vec()))

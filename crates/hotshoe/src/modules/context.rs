@@ -137,6 +137,21 @@ impl Context {
         Buffer::new(self.0.backend(), size, placement, usage)
     }
 
+    /// [`allocate`](Self::allocate) in the host's ordinary memory.
+    pub fn allocate_heap(&self, size: usize, usage: BufferUsage) -> Result<Buffer> {
+        self.allocate(size, BufferPlacement::Heap, usage)
+    }
+
+    /// [`allocate`](Self::allocate) in the host's memory, where the device can reach it.
+    pub fn allocate_device_visible(&self, size: usize, usage: BufferUsage) -> Result<Buffer> {
+        self.allocate(size, BufferPlacement::DeviceVisible, usage)
+    }
+
+    /// [`allocate`](Self::allocate) in the device's own memory.
+    pub fn allocate_device_local(&self, size: usize, usage: BufferUsage) -> Result<Buffer> {
+        self.allocate(size, BufferPlacement::DeviceLocal, usage)
+    }
+
     /// `tensor` itself if the device can read it in place, and otherwise a copy that it can.
     pub fn wrap_for_input(&self, tensor: &Tensor) -> Result<Tensor> {
         self.0.check_open()?;

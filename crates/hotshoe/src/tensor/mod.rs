@@ -122,6 +122,7 @@ impl Tensor {
     }
 
     /// [`to`](Self::to), calling `interrupt` now and then on this thread. Its error ends the work.
+    #[doc(hidden)]
     pub fn to_with_interrupt(&self, dtype: DType, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
         self.check_usage(BufferUsage::TRANSFER)?;
         let (from, device) = (self.dtype(), self.device());
@@ -149,6 +150,7 @@ impl Tensor {
     }
 
     /// [`to_device`](Self::to_device), calling `interrupt` now and then on this thread. Its error ends the work.
+    #[doc(hidden)]
     pub fn to_device_with_interrupt(&self, device: Device, interrupt: &dyn Fn() -> Result<()>) -> Result<Self> {
         match (self.device(), device) {
             (Device::Cpu, Device::Cpu) => self.to_with_interrupt(self.dtype(), interrupt),

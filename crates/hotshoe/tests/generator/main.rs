@@ -150,7 +150,7 @@ fn a_tokenizer_needs_no_weights() {
     let folder = tiny::folder();
     fs::remove_file(folder.path().join("model.safetensors")).unwrap();
     let tokenizer = Tokenizer::load(folder.path()).unwrap();
-    assert_eq!(tokenizer.encode("cab", EncodeOptions::default()).unwrap(), [START, 2, 0, 1]);
+    assert_eq!(tokenizer.encode("cab", &EncodeOptions::default()).unwrap(), [START, 2, 0, 1]);
     assert_eq!(tokenizer.decode(&[START, 2, 0, 1], true).unwrap(), "cab");
 }
 
@@ -183,6 +183,15 @@ fn loading_reports_progress_and_can_be_aborted() {
     let aborted =
         Generator::load_with_progress(folder.path(), &settings, &|_| Err(Error::new(ErrorKind::Aborted, "no")));
     assert_fails(aborted, ErrorKind::Aborted, "no");
+}
+
+#[test]
+fn scoring_refuses_the_options_that_it_cannot_honour() {
+    let generator = Generator::load(tiny::folder().path(), &tiny::settings()).unwrap();
+    let score = |options: GenerateOptions| generator.score("ab", ["cd"], &options);
+    assert_eq!(score(GenerateOptions::default()).unwrap().len(), 1);
+    assert_fails(score(GenerateOptions::default().temperature(2.0)), ErrorKind::InvalidArgument, "chooses no tokens");
+    assert_fails(score(GenerateOptions::default().truncate(true)), ErrorKind::InvalidArgument, "encoder-decoder");
 }
 
 #[test]

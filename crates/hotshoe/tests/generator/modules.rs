@@ -44,7 +44,7 @@ impl Rig {
     }
 
     fn view(&self, shape: &[usize], dtype: DType, usage: BufferUsage) -> Tensor {
-        self.context.allocate(4096, BufferPlacement::DeviceLocal, usage).unwrap().view(shape, dtype).unwrap()
+        self.context.allocate_device_local(4096, usage).unwrap().view(shape, dtype).unwrap()
     }
 
     fn main_into(&self, tokens: Tensor, logits: Tensor) -> Result<Vec<Tensor>> {
@@ -177,7 +177,7 @@ fn strided_arguments_are_copied_and_others_are_not() {
 #[test]
 fn results_are_written_in_place_even_over_an_argument() {
     let rig = Rig::new();
-    let buffer = rig.context.allocate(1 << 16, BufferPlacement::Heap, BufferUsage::ALL).unwrap();
+    let buffer = rig.context.allocate_heap(1 << 16, BufferUsage::ALL).unwrap();
     let (zeros, room) = (buffer.view(&[40], DType::I32).unwrap(), buffer.view(&[40, VOCABULARY], DType::F32).unwrap());
     assert_eq!(rig.main_into(zeros, room.clone()).unwrap()[0].data_ptr(), room.data_ptr());
     assert_eq!(room.as_slice::<f32>().unwrap(), rig.main(&[0; 40]));
