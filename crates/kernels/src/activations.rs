@@ -104,9 +104,15 @@ pub fn finish<'a>(isa: Isa, how: Finish, rows: &mut dyn Iterator<Item = Row<'a>>
     // The usual curves get a loop of their own, with no choice left inside it.
     with_simd!(isa, |s| match how.curve {
         None => vectorized!(s, finish_rows::<_, 1>(s, Finish { curve: None, ..how }, rows)),
-        Some(Curve::Gelu) => vectorized!(s, finish_rows::<_, 4>(s, Finish { curve: Some(Curve::Gelu), ..how }, rows)),
+        Some(Curve::Gelu) => vectorized!(s, finish_with_gelu(s, Finish { curve: Some(Curve::Gelu), ..how }, rows)),
         _ => finish_rows::<_, 1>(s, how, rows),
     })
+}
+
+/// A run fills four registers.
+#[inline(always)]
+fn finish_with_gelu<S: Simd>(s: S, how: Finish, rows: &mut dyn Iterator<Item = Row>) {
+    if S::ROOMY { finish_rows::<S, 4>(s, how, rows) } else { finish_rows::<S, 2>(s, how, rows) }
 }
 
 /// With `GELU_RUN` over 1 the curve is GELU, and is taken of that many vectors at once.
@@ -118,25 +124,24 @@ fn finish_rows<S: Simd, const GELU_RUN: usize>(s: S, how: Finish, rows: &mut dyn
         let (count, row) = (whole.len(), [Some(sums), scales, bias, residual]);
         let (sums, scales) = (&sums.as_chunks().0[..count], whole_vectors(scales, count));
         let (bias, residual) = (whole_vectors(bias, count), whole_vectors(residual, count));
-        let later = |vector: &Lanes| vector.as_ptr().wrapping_add(ROWS_AHEAD * stride).cast();
+        let parts = |index| [Some(&sums[index]), nth(scales, index), nth(bias, index), nth(residual, index)];
         let in_runs = if GELU_RUN > 1 { count - count % GELU_RUN } else { 0 };
-        for index in 0..count {
-            s.prefetch(later(&whole[index]));
-            if let Some(residual) = residual {
-                s.prefetch(later(&residual[index]));
-            }
-            let parts = [Some(&sums[index]), nth(scales, index), nth(bias, index), nth(residual, index)];
-            whole[index] = s.store(finished(s, parts, curve.filter(|_| index >= in_runs)));
-        }
-        for run in whole[..in_runs].as_chunks_mut::<GELU_RUN>().0 {
+        let (runs, singles) = whole.split_at_mut(in_runs);
+        for (number, run) in runs.as_chunks_mut::<GELU_RUN>().0.iter_mut().enumerate() {
             let mut x = [s.splat(0.0); GELU_RUN];
             for index in 0..GELU_RUN {
-                x[index] = s.load(&run[index]);
+                let parts = parts(number * GELU_RUN + index);
+                prefetch_later_row(s, stride, &run[index], parts[3]);
+                x[index] = finished(s, parts, None);
             }
             x = gelu_of_each(s, x);
             for index in 0..GELU_RUN {
                 run[index] = s.store(x[index]);
             }
+        }
+        for (index, out) in (in_runs..count).zip(singles) {
+            prefetch_later_row(s, stride, out, nth(residual, index));
+            *out = s.store(finished(s, parts(index), curve));
         }
         if !rest.is_empty() {
             let padded = row.map(|part| {
@@ -144,6 +149,14 @@ fn finish_rows<S: Simd, const GELU_RUN: usize>(s: S, how: Finish, rows: &mut dyn
             });
             store_cut(s, finished(s, padded.each_ref().map(Option::as_ref), curve), rest);
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch_later_row<S: Simd>(s: S, stride: usize, out: &Lanes, residual: Option<&Lanes>) {
+    s.prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * stride).cast());
+    if let Some(residual) = residual {
+        s.prefetch(residual.as_ptr().wrapping_add(ROWS_AHEAD * stride).cast());
     }
 }
 

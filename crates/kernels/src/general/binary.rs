@@ -123,6 +123,8 @@ impl Operator {
             (DType::F32, _) => float!(self, f32),
             (DType::F64, _) => float!(self, f64),
             (DType::U8, _) => integer!(self, u8),
+            // Shifted as bytes, these would share SSE2's lanes with leftover bits, which Valgrind takes for a fault.
+            (DType::I8, ShiftRight) => plain!(i8, |a, b| (i64::from(a) >> (b as u64).min(63)) as i8),
             (DType::I8, _) => integer!(self, i8),
             (DType::I32, _) => integer!(self, i32),
             (DType::I64, _) => integer!(self, i64),

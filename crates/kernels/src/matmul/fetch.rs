@@ -7,8 +7,6 @@ use crate::simd::Simd;
 /// The runs of panels that decoding reads at once. A core's prefetchers fill the path to memory only with several
 /// long streams, each advancing a few lines at a time.
 pub(super) const STREAMS: usize = 4;
-/// How far ahead of each stream its bytes are asked for.
-const STREAM_LEAD: usize = 768;
 
 /// The next panel of each stream, with its index.
 pub(super) struct Step<'a> {
@@ -40,8 +38,10 @@ impl<'a> Step<'a> {
 /// Asks for as many bytes, further along a stream, as are about to be read at `address`.
 #[inline(always)]
 pub(super) fn prefetch_stream<S: Simd>(s: S, address: *const u8, bytes: usize) {
+    // Processors with AVX-512 have more loads in flight, and need a longer lead to fill them.
+    let lead = if S::ROOMY { 2048 } else { 768 };
     for line in 0..bytes.div_ceil(64) {
-        s.prefetch(address.wrapping_add(STREAM_LEAD + 64 * line));
+        s.prefetch(address.wrapping_add(lead + 64 * line));
     }
 }
 
