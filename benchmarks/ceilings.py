@@ -23,7 +23,7 @@ def _program() -> Path:
 
 
 def measure(threads: int) -> dict[str, float]:
-    """Per second: `bandwidth` in bytes and, on AVX2, the multiply-adds of `floats`, `bytes` and `chains`."""
+    """Per second: `bandwidth` in bytes and, on x86, multiply-adds: `floats`, and `vnni` or `bytes` and `chains`."""
     rates: dict[str, float] = json.loads(subprocess.check_output([_program(), str(threads)]))
     return rates
 
@@ -61,7 +61,7 @@ class Work:
         """For tokens that attend to this many `positions` on average. NaN where the arithmetic is not measured."""
         if "floats" not in rates:
             return math.nan
-        seconds = sum(count / rates[kind] for kind, count in self.products.items())
+        seconds = sum(count / (rates.get(kind) or rates["vnni"]) for kind, count in self.products.items())
         return 1 / (seconds + positions * self.attention_products / rates["floats"])
 
     def decode_ceiling(self, rates: dict[str, float], positions: float) -> float:

@@ -18,6 +18,7 @@ HEADER = (
 RATES = {
     "bandwidth": "GB/s of reads",
     "floats": "GMAC/s in float32",
+    "vnni": "GMAC/s of bytes with VNNI",
     "bytes": "GMAC/s of bytes widened to 32 bits",
     "chains": "GMAC/s of bytes summed in 16 bits",
 }

@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
     Kind, Matrix, Sums, even_pieces,
-    fetch::{Step, Upcoming, prefetch_stream},
+    fetch::{Step, Upcoming},
 };
 use crate::{
     Scratch,
@@ -31,7 +31,7 @@ fn decode<S: Simd, T: Stored, const ROWS: usize>(s: S, panels: &Step, input: &[[
     for (step, rows) in input.iter().enumerate() {
         for &(panel, bytes) in panels.iter() {
             let square: &Square<T> = &cast_slice(bytes)[step];
-            prefetch_stream(s, square.as_ptr().cast(), size_of::<Square<T>>());
+            panels.prefetch(s, square.as_ptr().cast(), size_of::<Square<T>>());
             add_squares(s, std::slice::from_ref(rows), [std::slice::from_ref(square)], (sums, panel), None);
         }
     }

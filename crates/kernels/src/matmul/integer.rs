@@ -8,7 +8,7 @@ use super::{
     Matrix, Sums,
     dots::{Group, add_group, unpack, unpacked_vectors},
     even_pieces,
-    fetch::{STREAMS, Step, prefetch_stream},
+    fetch::{STREAMS, Step},
     groups::{Factors, MAX_SPANS, Panel},
     input::{INTEGER_TILE, Record},
     scheme::{Format, GROUP, VECTOR},
@@ -73,12 +73,12 @@ fn decode<S: Simd, F: Format, const TOKENS: usize>(
     factors: &mut [[Factors; MAX_SPANS]; STREAMS],
 ) {
     let (scheme, words) = (&F::SCHEME, const { Record::of(&F::SCHEME).words() });
-    let (panels, group_bytes) = (panels.iter(), scheme.block_bytes() / scheme.groups());
+    let (streams, group_bytes) = (panels.iter(), scheme.block_bytes() / scheme.groups());
     for (group, tile) in input.chunks_exact(TOKENS * words).enumerate() {
         let (records, within) = (records::<TOKENS>(tile, words), group % scheme.groups());
-        for (&(index, bytes), factors) in panels.clone().zip(&mut *factors) {
+        for (&(index, bytes), factors) in streams.clone().zip(&mut *factors) {
             let block = Panel::<F>::new(bytes).block(group / scheme.groups());
-            prefetch_stream(s, block.address().wrapping_add(within * group_bytes), group_bytes);
+            panels.prefetch(s, block.address().wrapping_add(within * group_bytes), group_bytes);
             if within == 0 {
                 block.read_factors(s, factors);
             }
