@@ -1,8 +1,9 @@
 """Times the choice of a token among 151,936, as a share of a decode step of a model with Qwen3-0.6B's shape.
 
 A step of a real model varies by more than sampling takes. So sampling is timed on a *replayer*: a model so small that
-its step is little more than writing logits, which are given rows. What `generate` takes for a token beyond `logits` is
-the cost of sampling. Real rows are SmolLM2's, spread over the larger vocabulary; flat ones are standard normal.
+its step is little more than writing logits, which are given rows. A greedy step of it bounds the cost of greedy choice,
+and each other case is charged what it adds to that. Real rows are SmolLM2's, spread over the larger vocabulary; flat
+ones are standard normal.
 
 Exits with status 1 if a share is above 3%.
 """
@@ -10,7 +11,6 @@ Exits with status 1 if a share is above 3%.
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -36,7 +36,7 @@ QWEN3 |= {"num_attention_heads": 16, "num_key_value_heads": 8, "tie_word_embeddi
 PENALTIES = {"repetition_penalty": 1.1, "presence_penalty": 0.5, "frequency_penalty": 0.1}
 # Each has its options, and the length of its prompt.
 CASES: dict[str, tuple[dict[str, Any], int]] = {
-    "Greedy": ({}, 1),
+    "Greedy, with the writing of the logits": ({}, 1),
     "`temperature=1`": ({"temperature": 1}, 1),
     "`top_k=40`": ({"temperature": 1, "top_k": 40}, 1),
     "`top_p=0.9`": ({"temperature": 1, "top_p": 0.9}, 1),
@@ -86,22 +86,17 @@ def decode(generator: hs.Generator, prompt: list[int], options: dict[str, Any]) 
     """The mean seconds from one token to the next."""
     stream = iter(generator.stream(prompt, max_tokens=TOKENS + 2, seed=0, **options))
     next(stream)
-    return mean_time(partial(next, stream))
-
-
-def mean_time(step: Callable[[], object]) -> float:
     start = time.perf_counter()
     for _ in range(TOKENS):
-        step()
+        next(stream)
     return (time.perf_counter() - start) / TOKENS
 
 
 def sampling_times(generator: hs.Generator, history: list[int]) -> list[float]:
-    """For each case, the seconds that it adds to a step. All take turns, and each keeps its best round."""
-    timers = [partial(mean_time, partial(generator.logits, [0]))]
-    timers += [partial(decode, generator, history[:length], options) for options, length in CASES.values()]
-    bare, *cases = np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0)
-    return [seconds - bare for seconds in cases]
+    """The seconds of a greedy step, and what each other case adds. All take turns, and each keeps its best round."""
+    timers = [partial(decode, generator, history[:length], options) for options, length in CASES.values()]
+    greedy, *others = np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0)
+    return [greedy, *(seconds - greedy for seconds in others)]
 
 
 def decode_step(folder: Path) -> float:
