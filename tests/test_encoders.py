@@ -1,6 +1,7 @@
 """`Encoder` against `transformers` and `sentence-transformers`."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
@@ -226,6 +227,27 @@ def test_a_text_has_the_same_bits_alone_in_a_batch_and_from_threads(bert):
     np.testing.assert_array_equal(np.concatenate(parts), together)
     # So many that three threads tokenize them.
     np.testing.assert_array_equal(encoder.embed(texts * 2), np.tile(together, (2, 1)))
+
+
+@pytest.mark.parametrize("has_head", [False, True])
+def test_a_long_call_has_the_same_bits_while_short_ones_break_into_it(has_head, tmp_path):
+    word_tokenizer().save_pretrained(tmp_path)
+    auto_class = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModel
+    folder = save_folder(make("bert", auto_class), tmp_path)
+    # Each thread takes whole batches, but not the one text that is longer than a batch.
+    texts = [text_of(words(90 if count == 400 else 1 + count * 7 % 30, count)) for count in range(900)]
+
+    def read(encoder, texts):
+        return np.array([result.logits for result in encoder.classify(texts)] if has_head else encoder.embed(texts))
+
+    wanted, encoder = read(hs.Encoder(folder, threads=1), texts), hs.Encoder(folder, prefill_chunk=40, threads=3)
+    np.testing.assert_array_equal(read(encoder, texts), wanted)
+    with ThreadPoolExecutor(1) as pool:
+        long_call = pool.submit(read, encoder, texts)
+        while not long_call.done():
+            np.testing.assert_array_equal(read(encoder, texts[:2]), wanted[:2])
+            time.sleep(0.01)
+    np.testing.assert_array_equal(long_call.result(), wanted)
 
 
 def test_an_encoder_is_a_module_too(bert):

@@ -57,6 +57,29 @@ impl CpuProgram {
         let plans = Mutex::new(PlanCache::new(&graph));
         Ok(Self { isa, graph, parameters, packed_per_call, options: options.clone(), plans })
     }
+
+    fn run_on(&self, team: Team, call: Call) -> Result<()> {
+        let (graph, CpuState { stores, arena }) = (&*self.graph, call.state.downcast()?);
+        let bindings = graph.bind(call.inputs, call.outputs)?;
+        let plan = lock(&self.plans).get(graph, &bindings)?;
+        arena.take_if(|arena| arena.len() < plan.arena_bytes());
+        let arena = match arena {
+            Some(arena) => arena,
+            None => arena.insert(Region::new(plan.arena_bytes(), "activations")?),
+        };
+        let mut frame = Frame::new((graph, &plan, &self.parameters), arena, call.inputs, call.outputs);
+        let machine = Machine { isa: self.isa, team, graph, quantize_activations: self.options.quantize_activations };
+        for (node, packed) in graph.nodes().iter().zip(&self.packed_per_call) {
+            (call.checkpoint)()?;
+            let Some((mut operands, mut results)) = frame.open(node) else { continue };
+            if results.is_empty() || results.iter().any(|result| !result.is_empty()) {
+                packed.iter().try_for_each(|&(id, form)| operands.pack(id, form, team))?;
+                ops::run(&machine, &node.op, &operands, &mut results, stores)
+                    .map_err(|error| error.within(node.op.name()))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Program for CpuProgram {
@@ -73,26 +96,10 @@ impl Program for CpuProgram {
     }
 
     fn run(&self, call: Call) -> Result<()> {
-        let (graph, CpuState { stores, arena }) = (&*self.graph, call.state.downcast()?);
-        let bindings = graph.bind(call.inputs, call.outputs)?;
-        let plan = lock(&self.plans).get(graph, &bindings)?;
-        arena.take_if(|arena| arena.len() < plan.arena_bytes());
-        let arena = match arena {
-            Some(arena) => arena,
-            None => arena.insert(Region::new(plan.arena_bytes(), "activations")?),
-        };
-        let mut frame = Frame::new((graph, &plan, &self.parameters), arena, call.inputs, call.outputs);
-        let team = Team::new(self.options.threads);
-        let machine = Machine { isa: self.isa, team, graph, quantize_activations: self.options.quantize_activations };
-        for (node, packed) in graph.nodes().iter().zip(&self.packed_per_call) {
-            (call.checkpoint)()?;
-            let Some((mut operands, mut results)) = frame.open(node) else { continue };
-            if results.is_empty() || results.iter().any(|result| !result.is_empty()) {
-                packed.iter().try_for_each(|&(id, form)| operands.pack(id, form, team))?;
-                ops::run(&machine, &node.op, &operands, &mut results, stores)
-                    .map_err(|error| error.within(node.op.name()))?;
-            }
-        }
-        Ok(())
+        self.run_on(Team::new(self.options.threads), call)
+    }
+
+    fn run_alone(&self, call: Call) -> Result<()> {
+        self.run_on(Team::new(1), call)
     }
 }

@@ -34,6 +34,7 @@ mod scheduler;
 mod signatures;
 mod source;
 mod speculation;
+pub mod spread;
 mod stream;
 mod trails;
 mod turns;

@@ -54,7 +54,7 @@ impl Runner {
     /// Runs a step, and gives its rows of logits.
     pub fn logits(&self, batch: &Batch, logits: &mut [f32], checkpoint: Checkpoint) -> Result<()> {
         let shape = [batch.step.logit_rows(), self.limits.vocabulary];
-        let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], &Control { checkpoint, profiles: None });
+        let (results, control) = (&mut [TensorViewMut::new(logits, &shape)?], &Control::new(checkpoint));
         batch.step.with_inputs(|inputs| {
             if batch.adapters.is_empty() {
                 return self.context.call_into(&self.functions.step, inputs, results, control);
@@ -75,7 +75,7 @@ impl Runner {
     pub fn choose(&self, batch: &Batch, chosen: &mut [i32], checkpoint: Checkpoint) -> Result<()> {
         let sample = self.functions.sample.as_ref().ok_or_else(|| error!(Internal, "there is no sampler"))?;
         let shape = [chosen.len()];
-        let (results, control) = (&mut [TensorViewMut::new(chosen, &shape)?], &Control { checkpoint, profiles: None });
+        let (results, control) = (&mut [TensorViewMut::new(chosen, &shape)?], &Control::new(checkpoint));
         batch.step.with_inputs(|inputs| {
             batch.draws.with_inputs(inputs, |inputs| self.context.call_into(sample, inputs, results, control))
         })
@@ -84,8 +84,7 @@ impl Runner {
     /// Stores each source in its pages. Texts run together, and audio one window at a time.
     pub fn encode(&self, sources: &[(Arc<Source>, Vec<u32>)], checkpoint: Checkpoint) -> Result<()> {
         let (Some(encode), Some(limits)) = (&self.functions.encode, self.limits.source) else { return Ok(()) };
-        let ([frames, bands], control) =
-            (limits.spectrogram.unwrap_or_default(), &Control { checkpoint, profiles: None });
+        let ([frames, bands], control) = (limits.spectrogram.unwrap_or_default(), &Control::new(checkpoint));
         for together in sources.chunk_by(|_, _| limits.spectrogram.is_none()) {
             let (mut packed, (first, _), shape) = (Packed::default(), &together[0], [1, frames, bands]);
             for (source, pages) in together {
@@ -115,7 +114,7 @@ impl Runner {
         let (function, shapes) = (&self.functions.copy_pages, copies.each_ref().map(|copies| [copies.len(), 2]));
         let pools = copies.iter().zip(&shapes).take(function.signature().arguments.len());
         let arguments = pools.map(|(copies, shape)| TensorView::new::<i32>(bytemuck::cast_slice(copies), shape));
-        let control = &Control { checkpoint: &|| Ok(()), profiles: None };
+        let control = &Control::new(&|| Ok(()));
         self.context.call(function, &arguments.collect::<Result<Vec<_>>>()?, control).map(drop)
     }
 

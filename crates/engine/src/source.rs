@@ -115,10 +115,7 @@ impl Engine {
         let (mut packed, shape) = (Packed::default(), [tokens.len(), 2]);
         packed.push_sequence(tokens, None, &[], 0..0);
         let spans = [0, source.length as i32].repeat(tokens.len());
-        let (given, control) = (
-            [states.view()?, TensorView::new(&spans, &shape)?],
-            &Control { checkpoint: &*caller.interrupt, profiles: None },
-        );
+        let (given, control) = ([states.view()?, TensorView::new(&spans, &shape)?], &Control::new(&*caller.interrupt));
         let layers = packed.with_inputs(|inputs| self.runner.context.call(align, &[inputs, &given].concat(), control));
         let layers = layers.or_else(|error| self.check_open().and(Err(error)))?;
 

@@ -62,6 +62,11 @@ pub trait Program: Send + Sync {
     /// Runs the graph to its end. After an error the positions that this call was to store hold anything.
     fn run(&self, call: Call) -> Result<()>;
 
+    /// [`run`](Self::run), with no help from other threads of the CPU.
+    fn run_alone(&self, call: Call) -> Result<()> {
+        self.run(call)
+    }
+
     /// [`run`](Self::run), with each op finished before the checkpoint is asked for the next, and asked no other time.
     fn run_op_by_op(&self, call: Call) -> Result<()> {
         self.run(call)

@@ -18,6 +18,8 @@ pub struct Control<'a> {
     pub checkpoint: Checkpoint<'a>,
     /// Gets an entry for each graph that runs, however often it does.
     pub profiles: Option<&'a RefCell<Vec<Profile>>>,
+    /// Keeps the work on the calling thread, because the caller has other calls for the other threads.
+    pub alone: bool,
 }
 
 /// What one graph took.
@@ -35,7 +37,12 @@ pub struct Profile {
     pub nodes_on_host: Vec<usize>,
 }
 
-impl Control<'_> {
+impl<'a> Control<'a> {
+    /// One that only asks `checkpoint`.
+    pub const fn new(checkpoint: Checkpoint<'a>) -> Self {
+        Self { checkpoint, profiles: None, alone: false }
+    }
+
     /// Runs `program`, which was compiled from `graph`.
     pub fn run(
         &self,
@@ -45,7 +52,8 @@ impl Control<'_> {
         state: &mut dyn State,
     ) -> Result<()> {
         let Some(profiles) = self.profiles else {
-            return program.run(Call { inputs, outputs, state, checkpoint: self.checkpoint });
+            let call = Call { inputs, outputs, state, checkpoint: self.checkpoint };
+            return if self.alone { program.run_alone(call) } else { program.run(call) };
         };
         let arena_bytes = Plan::new(graph, &graph.bind(inputs, outputs)?)?.arena_bytes();
         let marks = RefCell::new(Vec::with_capacity(graph.nodes().len() + 1));

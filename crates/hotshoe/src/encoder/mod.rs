@@ -2,7 +2,6 @@
 
 mod passages;
 mod pooling;
-mod spread;
 mod types;
 
 use std::{
@@ -74,8 +73,7 @@ impl Encoder {
         let widths =
             [width_of(&main), dense.as_ref().map_or(width_of(&main) * reader.sentences.poolings.len(), width_of)];
         let Ready { context, tokenizer, info, .. } = ready;
-        let batcher =
-            Batcher::new(context.0, main, options.prefill_chunk.unwrap_or(1), options.max_queued.unwrap_or(0));
+        let batcher = Batcher::new(context.0, (main, widths[0]), options);
         let shared = Shared { batcher, tokenizer: Mutex::new(tokenizer), reader, dense, classify, widths, info };
         Ok(Self { shared: Arc::new(shared), caller: Caller::default() })
     }

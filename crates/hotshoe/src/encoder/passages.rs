@@ -1,10 +1,10 @@
 //! From what a caller gives to the sequences that an encoder takes.
 
-use hotshoe_engine::{Sequence, check_tokens};
+use hotshoe_engine::{Sequence, check_tokens, spread};
 use hotshoe_tensor::{bail, ensure, error};
 use hotshoe_text::Encoded;
 
-use super::{EmbedOptions, Encoder, Passage, spread};
+use super::{EmbedOptions, Encoder, Passage};
 use crate::Result;
 
 /// Tokenizing this many takes far longer than starting a thread.

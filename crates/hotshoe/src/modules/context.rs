@@ -95,7 +95,7 @@ impl Context {
     }
 
     fn call_on_host(&self, function: &Function, arguments: &[HostView], interrupt: Checkpoint) -> Result<Vec<Tensor>> {
-        let results = self.0.call(function, arguments, &Control { checkpoint: interrupt, profiles: None })?;
+        let results = self.0.call(function, arguments, &Control::new(interrupt))?;
         Ok(results.into_iter().map(Tensor::new).collect())
     }
 

@@ -60,7 +60,7 @@ impl Context {
     pub fn explain(&self, function: &Function, arguments: &[Tensor]) -> Result<Explanation> {
         check_arguments(function, arguments)?;
         let profiles = RefCell::default();
-        let control = Control { checkpoint: &|| Ok(()), profiles: Some(&profiles) };
+        let control = Control { profiles: Some(&profiles), ..Control::new(&|| Ok(())) };
         let time = with_views(arguments, control.checkpoint, |arguments| {
             let start = Instant::now();
             self.0.call(function, arguments, &control).map(|_| start.elapsed())

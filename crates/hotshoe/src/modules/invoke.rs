@@ -139,7 +139,7 @@ impl Context {
                 TensorViewMut::from_bytes(result.dtype(), result.shape(), bytes)
             });
             let mut views = views.collect::<Result<Vec<_>>>()?;
-            self.0.call_into(function, arguments, &mut views, &Control { checkpoint, profiles: None })
+            self.0.call_into(function, arguments, &mut views, &Control::new(checkpoint))
         })?;
         Ok(results)
     }

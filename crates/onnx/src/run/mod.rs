@@ -162,7 +162,7 @@ impl Linked for Session {
             (if tensor.device() == Device::Cpu { Held::Computed } else { Held::Resident })(tensor.clone())
         };
         let copy = |tensor: Tensor| self.backend.join(std::slice::from_ref(&tensor), tensor.shape());
-        let control = Control { checkpoint, profiles: None };
+        let control = Control::new(checkpoint);
         self.run(arguments.iter().map(hold).collect(), (&control, true), |result, earlier| match result {
             Held::Resident(tensor) if is_apart(&tensor, earlier) && is_apart(&tensor, arguments) => Ok(tensor),
             Held::Resident(shared) => copy(shared),

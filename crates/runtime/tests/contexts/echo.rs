@@ -16,7 +16,7 @@ use hotshoe_runtime::{
 };
 use hotshoe_tensor::{DType, ErrorKind, Result, Tensor, TensorView, bail};
 
-pub const GO_ON: Control = Control { checkpoint: &|| Ok(()), profiles: None };
+pub const GO_ON: Control = Control::new(&|| Ok(()));
 
 /// What `echo` does is chosen by the first element of its argument.
 pub const WAITS: i32 = -1;
@@ -110,11 +110,7 @@ impl Rig {
         let (context, echo) = (self.context.clone(), self.echo.clone());
         let dependencies: Vec<_> = after.iter().map(|earlier| Dependency::on(earlier)).collect();
         self.context.submit(None, &dependencies, interrupt, move |checkpoint| {
-            let results = context.call(
-                &echo,
-                &[TensorView::new(&[value, 0], &[1, 2])?],
-                &Control { checkpoint, profiles: None },
-            )?;
+            let results = context.call(&echo, &[TensorView::new(&[value, 0], &[1, 2])?], &Control::new(checkpoint))?;
             Ok(results[0].as_slice()?[0])
         })
     }

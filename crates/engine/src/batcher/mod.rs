@@ -1,5 +1,7 @@
 //! Runs the texts of all an encoder's callers together, end to end and with no padding.
 
+mod bulk;
+
 use std::{
     ops::Range,
     sync::{
@@ -9,7 +11,7 @@ use std::{
 };
 
 use hotshoe_graph::Packed;
-use hotshoe_runtime::{Checkpoint, Context, Control, Function, Invocation, Promise, catch_panic};
+use hotshoe_runtime::{Checkpoint, CompileOptions, Context, Control, Function, Invocation, Promise, catch_panic};
 use hotshoe_tensor::{Error, Result, TensorView};
 
 use crate::{Caller, Stats, desk::Desk};
@@ -27,7 +29,7 @@ pub struct Sequence {
 }
 
 /// Adds to a result what it keeps of the states of one sequence's rows.
-type Pool = Box<dyn Fn(&Sequence, &[f32], &mut Vec<f32>) + Send>;
+type Pool = Box<dyn Fn(&Sequence, &[f32], &mut Vec<f32>) + Send + Sync>;
 
 /// What a caller wants of some sequences.
 pub struct Reading {
@@ -45,6 +47,8 @@ pub struct Batcher {
     main: Function,
     /// A call of `main` has no more tokens than this, unless it has just one sequence.
     chunk: usize,
+    /// How many batches of a long call may run side by side.
+    bulk_threads: usize,
     desk: Desk<Order>,
     running: AtomicUsize,
     steps: AtomicU64,
@@ -61,12 +65,12 @@ struct Order {
 }
 
 /// A promise with the way to make its result from the values, whatever the type of that.
-trait Kept: Send {
+trait Kept: Send + Sync {
     fn check(&self) -> Result<()>;
     fn end(self: Box<Self>, values: Result<Vec<f32>>);
 }
 
-impl<T: Send + Sync, F: FnOnce(Vec<f32>) -> Result<T> + Send> Kept for (Promise<T>, F) {
+impl<T: Send + Sync, F: FnOnce(Vec<f32>) -> Result<T> + Send + Sync> Kept for (Promise<T>, F) {
     fn check(&self) -> Result<()> {
         self.0.check()
     }
@@ -78,18 +82,21 @@ impl<T: Send + Sync, F: FnOnce(Vec<f32>) -> Result<T> + Send> Kept for (Promise<
 }
 
 impl Batcher {
-    /// `main` is a function in `context` that takes a [`Packed`]. One request runs, and `max_queued` more may wait.
-    pub fn new(context: Arc<Context>, main: Function, chunk: usize, max_queued: usize) -> Arc<Self> {
-        let (desk, (running, steps, step_tokens)) =
-            (Desk::new(context.clone(), "encoder", max_queued.saturating_add(1)), Default::default());
-        Arc::new(Self { context, main, chunk, desk, running, steps, step_tokens })
+    /// `main` is a function in `context` that takes a [`Packed`], and gives states of this `width`.
+    pub fn new(context: Arc<Context>, (main, width): (Function, usize), options: &CompileOptions) -> Arc<Self> {
+        // One request runs, and `max_queued` more may wait.
+        let desk = Desk::new(context.clone(), "encoder", options.max_queued.unwrap_or(0).saturating_add(1));
+        let is_on_cpu = context.backend().host().is_none();
+        let bulk_threads = if is_on_cpu && width <= bulk::WIDEST { options.threads } else { 1 };
+        let (chunk, (running, steps, step_tokens)) = (options.prefill_chunk.unwrap_or(1), Default::default());
+        Arc::new(Self { context, main, chunk, bulk_threads, desk, running, steps, step_tokens })
     }
 
     /// Queues a reading. `finish` makes the result from all of its values, on the batcher's thread.
     pub fn submit<T: Send + Sync + 'static>(
         self: &Arc<Self>,
         reading: Reading,
-        finish: impl FnOnce(Vec<f32>) -> Result<T> + Send + 'static,
+        finish: impl FnOnce(Vec<f32>) -> Result<T> + Send + Sync + 'static,
         caller: &Caller,
     ) -> Result<Invocation<T>> {
         let order = |promise| Order {
@@ -181,39 +188,48 @@ impl Batcher {
 
     /// It stops between two ops if nobody wants the batch any more.
     fn run(&self, orders: &mut [Order], counts: &[usize]) -> Result<()> {
-        let (mut packed, parts) = (Packed::default(), || orders.iter().zip(counts).filter(|&(_, &count)| count > 0));
-        for Sequence { tokens, positions, types, rows } in parts().flat_map(|(order, &count)| order.next(count)) {
-            packed.push_sequence(tokens, positions.as_deref(), types, rows.clone());
+        if let [order] = orders
+            && let Some(batches) = self.bulk_of(order)
+        {
+            return self.run_bulk(order, batches);
         }
-        if packed.tokens() == 0 {
+        let served = || orders.iter().zip(counts).filter(|&(_, &count)| count > 0);
+        let parts = Vec::from_iter(served().map(|(order, &count)| (&order.reading, order.next(count))));
+        if parts.is_empty() {
             return Ok(());
         }
         let checkpoint: Checkpoint =
-            &|| parts().map(|(order, _)| order.promise.check()).reduce(Result::or).unwrap_or(Ok(()));
-        let hidden = packed
-            .with_inputs(|inputs| self.context.call(&self.main, inputs, &Control { checkpoint, profiles: None }))?;
+            &|| served().map(|(order, _)| order.promise.check()).reduce(Result::or).unwrap_or(Ok(()));
+        let values = self.read(&parts, &Control::new(checkpoint))?;
+        for ((order, &count), mut values) in orders.iter_mut().zip(counts).filter(|&(_, &count)| count > 0).zip(values)
+        {
+            order.values.append(&mut values);
+            order.done += count;
+        }
+        Ok(())
+    }
+
+    /// Runs one batch, and gives what each reading wants of its own sequences.
+    fn read(&self, parts: &[(&Reading, &[Sequence])], control: &Control) -> Result<Vec<Vec<f32>>> {
+        let mut packed = Packed::default();
+        for Sequence { tokens, positions, types, rows } in parts.iter().flat_map(|&(_, sequences)| sequences) {
+            packed.push_sequence(tokens, positions.as_deref(), types, rows.clone());
+        }
+        let hidden = packed.with_inputs(|inputs| self.context.call(&self.main, inputs, control))?;
         self.steps.fetch_add(1, Relaxed);
         self.step_tokens.fetch_add(packed.tokens() as u64, Relaxed);
 
         let (mut states, width) = (hidden[0].view()?.as_slice::<f32>()?, hidden[0].shape()[1]);
-        for (order, &count) in orders.iter_mut().zip(counts).filter(|&(_, &count)| count > 0) {
+        let values = |&(Reading { pool, head, .. }, sequences): &(&Reading, &[Sequence])| {
             let mut pooled = Vec::new();
-            for sequence in order.next(count) {
-                (order.reading.pool)(
-                    sequence,
-                    states.split_off(..sequence.rows.len() * width).unwrap_or_default(),
-                    &mut pooled,
-                );
+            for sequence in sequences {
+                pool(sequence, states.split_off(..sequence.rows.len() * width).unwrap_or_default(), &mut pooled);
             }
-            if let Some(head) = &order.reading.head {
-                let (shape, control) =
-                    ([count, pooled.len() / count], &Control { checkpoint: &|| Ok(()), profiles: None });
-                pooled = self.context.call(head, &[TensorView::new(&pooled, &shape)?], control)?[0].to_f32_vec()?;
-            }
-            order.values.append(&mut pooled);
-            order.done += count;
-        }
-        Ok(())
+            let Some(head) = head else { return Ok(pooled) };
+            let shape = [sequences.len(), pooled.len() / sequences.len()];
+            self.context.call(head, &[TensorView::new(&pooled, &shape)?], control)?[0].to_f32_vec()
+        };
+        parts.iter().map(values).collect()
     }
 }
 

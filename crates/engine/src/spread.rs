@@ -2,12 +2,10 @@
 
 use std::{panic, sync::Mutex, thread};
 
-use hotshoe_tensor::lock;
-
-use crate::Result;
+use hotshoe_tensor::{Result, lock};
 
 /// The results of `each` in order, or the earliest item's error. Only the calling thread calls `interrupt`.
-pub(super) fn try_map<T: Send, R: Send>(
+pub fn try_map<T: Send, R: Send>(
     items: Vec<T>,
     threads: usize,
     interrupt: &dyn Fn() -> Result<()>,
