@@ -26,8 +26,8 @@ impl Batcher {
     /// Starts no more batches once another call waits.
     pub(super) fn run_bulk(&self, order: &mut Order, batches: Vec<Range<usize>>) -> Result<()> {
         let Order { reading, promise, done, .. } = &*order;
-        let run = |index, batch: Range<usize>| {
-            if index >= self.bulk_threads && self.desk.requests() > 1 {
+        let run = |_, batch: Range<usize>| {
+            if self.desk.requests() > 1 {
                 return Ok(None);
             }
             let control = Control { checkpoint: &|| promise.check(), profiles: None, alone: true };
@@ -36,9 +36,8 @@ impl Batcher {
             Ok(Some((sequences.len(), values.concat())))
         };
         let results = spread::try_map(batches, self.bulk_threads, &|| Ok(()), run)?;
-        for (count, mut values) in results.into_iter().map_while(|result| result) {
-            order.values.append(&mut values);
-            order.done += count;
+        for (count, values) in results.into_iter().map_while(|result| result) {
+            order.advance(count, values);
         }
         Ok(())
     }

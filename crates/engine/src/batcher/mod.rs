@@ -201,10 +201,8 @@ impl Batcher {
         let checkpoint: Checkpoint =
             &|| served().map(|(order, _)| order.promise.check()).reduce(Result::or).unwrap_or(Ok(()));
         let values = self.read(&parts, &Control::new(checkpoint))?;
-        for ((order, &count), mut values) in orders.iter_mut().zip(counts).filter(|&(_, &count)| count > 0).zip(values)
-        {
-            order.values.append(&mut values);
-            order.done += count;
+        for ((order, &count), values) in orders.iter_mut().zip(counts).filter(|&(_, &count)| count > 0).zip(values) {
+            order.advance(count, values);
         }
         Ok(())
     }
@@ -236,5 +234,11 @@ impl Batcher {
 impl Order {
     fn next(&self, count: usize) -> &[Sequence] {
         &self.reading.sequences[self.done..][..count]
+    }
+
+    /// Keeps the `values` of its next `count` sequences.
+    fn advance(&mut self, count: usize, values: Vec<f32>) {
+        self.values.extend(values);
+        self.done += count;
     }
 }
